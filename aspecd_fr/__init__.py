@@ -1,0 +1,74 @@
+"""Remove the attributes that each person chooses from face templates, and keep the identity."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aspecd_fr.app import protect
+    from aspecd_fr.errors import (
+        AspecdError,
+        GalleryError,
+        InputError,
+        ModulesError,
+        PackError,
+        PhotoError,
+    )
+    from aspecd_fr.gallery.gallery import Gallery
+    from aspecd_fr.gallery.results import Candidate, Enrolment, Entry, Match
+    from aspecd_fr.gallery.store import Person
+    from aspecd_fr.protection.methods import FitOptions, LabelledTemplates
+    from aspecd_fr.protection.protector import Protector
+    from aspecd_fr.templates import Protected
+    from aspecd_fr.training.conformance import check_method
+    from aspecd_fr.verification import Verification, verify, verify_pairs
+
+__version__ = "0.1.0"
+__all__ = [
+    "AspecdError",
+    "Candidate",
+    "Enrolment",
+    "Entry",
+    "FitOptions",
+    "Gallery",
+    "GalleryError",
+    "InputError",
+    "LabelledTemplates",
+    "Match",
+    "ModulesError",
+    "PackError",
+    "Person",
+    "PhotoError",
+    "Protected",
+    "Protector",
+    "Verification",
+    "check_method",
+    "protect",
+    "verify",
+    "verify_pairs",
+]
+
+# Searched in this order when a name is first used, so that `--help` loads no library.
+_HOMES = (
+    "errors",
+    "templates",
+    "protection.methods",
+    "protection.protector",
+    "app",
+    "gallery.results",
+    "gallery.store",
+    "gallery.gallery",
+    "training.conformance",
+    "verification",
+)
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        module = importlib.import_module(f"{__name__}.{home}")
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from aspecd_fr.cli.main import run
+
+run()

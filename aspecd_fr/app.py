@@ -1,0 +1,129 @@
+"""The drop-in for an InsightFace app that already exists."""
+
+import threading
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aspecd_fr.batching import one_core
+from aspecd_fr.errors import InputError
+from aspecd_fr.files import StrPath
+from aspecd_fr.names import Suppress
+from aspecd_fr.packs import Recogniser, pack_folder
+from aspecd_fr.protection.catalogue import check_recogniser, modules_for
+from aspecd_fr.protection.module_set import ModuleSet
+from aspecd_fr.protection.protector import Protector
+from aspecd_fr.templates import Array
+
+App = TypeVar("App")
+
+_PREDICTED = ("gender", "age")  # what InsightFace's genderage model returns, in its order
+_lock = threading.Lock()
+
+
+def protect(
+    app: App,
+    suppress: Suppress | None = None,
+    *,
+    method: str | None = None,
+    modules: StrPath | None = None,
+    protector: Protector | None = None,
+) -> App:
+    """Make a `FaceAnalysis`, or a recogniser loaded alone, yield protected embeddings only.
+
+    Changes `app` in place, and returns it. A second call never protects twice, and never loosens:
+    the app then suppresses all that either call named.
+    """
+    models = _models(app)
+    recogniser = models.get("recognition")
+    with _lock:
+        session = getattr(recogniser, "session", None)
+        earlier = session.protector if isinstance(session, _ProtectedSession) else None
+        if protector is None:
+            keep = earlier and method is None and modules is None
+            found = earlier.modules if earlier and keep else _find(recogniser, method, modules)
+            protector = earlier if keep and suppress is None else None
+            protector = protector or Protector(suppress, modules=found)
+        elif not (suppress is None and method is None and modules is None):
+            raise InputError("a protector already says what to suppress, and with which modules")
+        if recogniser is not None:
+            check_recogniser(protector.modules, [_identify(recogniser)], "the modules are")
+            protector = _joined(earlier, protector)
+            inner = session.inner if isinstance(session, _ProtectedSession) else session
+            recogniser.session = _ProtectedSession(inner, protector)
+        if predictor := models.get("genderage"):
+            if not isinstance(predictor.get, _Withholding):
+                predictor.get = _Withholding(predictor)
+            predictor.get.hidden |= set(protector.suppress)
+    return app
+
+
+class _ProtectedSession:
+    """Stands in for the recogniser's session, which `get`, `get_feat` and `forward` all call."""
+
+    def __init__(self, inner: Any, protector: Protector) -> None:
+        self.inner, self.protector = inner, protector
+
+    def run(self, *args: Any, **kwargs: Any) -> list[Array]:
+        (raw,) = self.inner.run(*args, **kwargs)
+        with one_core():  # idle BLAS threads would spin against ONNX Runtime's
+            return [self.protector(raw)]
+
+    def __getattr__(self, name: str) -> Any:
+        # The session's other ways to run would yield raw embeddings.
+        if name.startswith(("run", "__")) or name == "inner":
+            raise AttributeError(f"a protected recogniser has no {name}")
+        return getattr(self.inner, name)
+
+
+class _Withholding:
+    """Stands in for the genderage model's `get`, and keeps back what is suppressed."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.hidden: set[str] = set()
+
+    def __call__(self, img: Array, face: Any) -> tuple[Any, ...]:
+        predictions = type(self.model).get(self.model, img, type(face)(bbox=face.bbox))
+        shown = {n: p for n, p in zip(_PREDICTED, predictions, strict=True) if n not in self.hidden}
+        for name, prediction in shown.items():
+            face[name] = prediction
+        return tuple(shown.get(name) for name in _PREDICTED)
+
+
+def _models(app: Any) -> dict[str, Any]:
+    if getattr(app, "taskname", None) == "recognition":
+        return {"recognition": app}
+    models = getattr(app, "models", None)
+    if not isinstance(models, dict) or not hasattr(app, "det_model"):
+        raise InputError(
+            f"protect takes a FaceAnalysis or a recogniser from model_zoo.get_model; "
+            f"{type(app).__name__} cannot be protected"
+        )
+    if not {"recognition", "genderage"} & set(models):
+        raise InputError(
+            "this app has no recogniser to protect; is it left out of allowed_modules?"
+        )
+    return models
+
+
+def _identify(recogniser: Any) -> Recogniser:
+    return Recogniser.of_file(recogniser.model_file, described=False)
+
+
+def _find(
+    recogniser: Any, method: str | None, modules: StrPath | None
+) -> ModuleSet | StrPath | None:
+    if recogniser is None:  # only predictions are withheld, so any modules that know them will do
+        return modules
+    identity, folder = _identify(recogniser), Path(recogniser.model_file).parent
+    by_name = pack_folder(folder.name).resolve() == folder.resolve()
+    return modules_for([identity], method, modules, folder.name if by_name else str(folder))
+
+
+def _joined(earlier: Protector | None, protector: Protector) -> Protector:
+    if earlier is None:
+        return protector
+    if earlier.modules.digest != protector.modules.digest:
+        raise InputError("this app is already protected, with other modules")
+    both = dict.fromkeys(earlier.suppress + protector.suppress)
+    return Protector(list(both) or "none", modules=protector.modules)

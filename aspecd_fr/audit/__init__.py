@@ -1,0 +1,1 @@
+"""What protected templates still leak, and what protection costs."""

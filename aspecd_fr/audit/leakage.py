@@ -1,0 +1,121 @@
+"""How well each attribute can be read, by attackers that are retrained on the templates."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from aspecd_fr.audit.attackers import (
+    INVERTING,
+    SEVERAL,
+    Protect,
+    View,
+    blind_attacks,
+    inverting_attack,
+    kernel_attack,
+)
+from aspecd_fr.audit.population import FOLDS, Population
+from aspecd_fr.templates import Array, Matrix
+
+_SHARES_OF_DATA = (1 / 16, 1 / 4, 1)
+_FEWEST_WITH_SEVERAL, _SEVERAL_PHOTOS = 40, 3
+
+
+@dataclass
+class Leak:
+    """Of one attribute in one population."""
+
+    aucs: dict[str, list[float]] = field(default_factory=dict)  # an attacker's, a fold each
+    confusions: dict[str, Array] = field(default_factory=dict)
+    curve: dict[int, list[float]] = field(default_factory=dict)  # by the people an attacker knows
+
+    def folds(self, attacker: str) -> Array:
+        """An attacker that is reliably wrong has read the attribute too."""
+        aucs = np.array(self.aucs[attacker])
+        return aucs if aucs.mean() >= 0.5 else 1 - aucs
+
+    def worst(self, among: tuple[str, ...] | None = None) -> str:
+        return max(among or self.aucs, key=lambda attacker: self.folds(attacker).mean())
+
+    def worst_with_one(self) -> str:
+        return self.worst(tuple(attacker for attacker in self.aucs if attacker != SEVERAL))
+
+
+def measure_leaks(
+    population: Population, templates: Matrix, protect: Protect | None, seed: int
+) -> dict[str, Leak]:
+    """`protect` is the module, for the attacker who knows it; raw templates have none."""
+    leaks = {attribute: Leak() for attribute in population.classes}
+    for fold in range(FOLDS):
+        views: dict[bytes, View] = {}  # attributes that are labelled on the same rows share one
+        for attribute, (_, classes) in population.classes.items():
+            known = (population.folds != fold) & (classes >= 0)
+            unknown = (population.folds == fold) & (classes >= 0)
+            view = views.setdefault(known.tobytes(), View(templates[known], templates[unknown]))
+            scores = blind_attacks(view, classes[known], seed)
+            if protect is not None:
+                raw = population.faces.templates[known]
+                scores[INVERTING] = inverting_attack(view, raw, classes[known], protect)
+            _record(leaks[attribute], scores, classes[unknown])
+            _record_several(leaks[attribute], scores, classes, unknown, population)
+            _record_curve(
+                leaks[attribute], view, classes[known], classes[unknown], population, known
+            )
+    for leak in leaks.values():
+        _choose_several(leak)
+    return leaks
+
+
+def _auc(truth: Array, scores: Array) -> float:
+    """Macro-averaged, each class against the rest."""
+    return float(np.mean([roc_auc_score(truth == c, scores[:, c]) for c in np.unique(truth)]))
+
+
+def _standardised(scores: Array) -> Array:
+    return np.asarray((scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-12))
+
+
+def _record(leak: Leak, scores: dict[str, Array], truth: Array) -> None:
+    for attacker, own in scores.items():
+        leak.aucs.setdefault(attacker, []).append(_auc(truth, own))
+        confusion = leak.confusions.setdefault(attacker, np.zeros((own.shape[1],) * 2, int))
+        np.add.at(confusion, (truth, _standardised(own).argmax(axis=1)), 1)
+
+
+def _record_several(
+    leak: Leak, scores: dict[str, Array], classes: Array, unknown: Array, population: Population
+) -> None:
+    """Each attacker again, now averaging its scores over all of a person's templates."""
+    photos = np.bincount(population.people)
+    if (photos >= _SEVERAL_PHOTOS).sum() < _FEWEST_WITH_SEVERAL:
+        return
+    people, first, person = np.unique(population.people[unknown], True, True)
+    chosen = photos[people] >= _SEVERAL_PHOTOS
+    truth = classes[unknown][first][chosen]
+    for attacker, own in scores.items():
+        sums = np.zeros((len(people), own.shape[1]))
+        np.add.at(sums, person, own)
+        if len(set(truth)) > 1:
+            auc = _auc(truth, (sums / np.bincount(person)[:, None])[chosen])
+            leak.aucs.setdefault(f"{SEVERAL} {attacker}", []).append(auc)
+
+
+def _choose_several(leak: Leak) -> None:
+    averaging = tuple(name for name in leak.aucs if name.startswith(SEVERAL))
+    if averaging and len(leak.aucs[averaging[0]]) == FOLDS:
+        leak.aucs[SEVERAL] = leak.aucs[leak.worst(averaging)]
+    for name in averaging:
+        del leak.aucs[name]
+
+
+def _record_curve(
+    leak: Leak, view: View, classes: Array, truth: Array, population: Population, known: Array
+) -> None:
+    for share in _SHARES_OF_DATA:
+        rows = population.people[known] < share * population.size
+        if len(set(classes[rows])) > classes.max() and rows.sum() > 2:
+            part = view if share == 1 else View(view.known[rows], view.unknown)
+            people = round(share * population.size * (FOLDS - 1) / FOLDS)
+            leak.curve.setdefault(people, []).append(
+                _auc(truth, kernel_attack(part, classes[rows]))
+            )

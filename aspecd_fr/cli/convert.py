@@ -1,0 +1,79 @@
+"""`embed` and `protect`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from aspecd_fr.cli.inputs import exactly_one, photo_entries
+from aspecd_fr.cli.output import DONE, SOME_SKIPPED, count, emit, show, summarise
+from aspecd_fr.errors import InputError
+from aspecd_fr.files import private_file, refuse_to_overwrite
+from aspecd_fr.progress import track
+from aspecd_fr.protection.protector import Protector
+from aspecd_fr.protection.stores import protect_store
+from aspecd_fr.tables import write_table
+from aspecd_fr.template_files import write_rows
+
+
+def embed(args: Namespace) -> int:
+    from aspecd_fr.faces.engine import Job, load_engine
+
+    exactly_one(photos=args.photos, manifest=args.manifest)
+    out = Path(args.out)
+    if out.suffix.lower() != ".npy":
+        raise InputError(f"--out must end in .npy, so that its CSV can lie beside it, not {out}")
+    refuse_to_overwrite(out, out.with_suffix(".csv"))
+    entries, refused = photo_entries(args)
+    analyses = load_engine(args.pack, args.device).analyse(Job(e.photo, e.face) for e in entries)
+    outcomes = [(result.photo, result.person, result.reason) for result in refused]
+    templates = []
+    for entry, analysis in zip(track(entries, "embedding", unit="photos"), analyses, strict=True):
+        outcomes.append((str(entry.photo), entry.person, analysis.reason))
+        templates += [face.template for face in analysis.faces]
+    for photo, person, reason in outcomes:
+        if args.json:
+            status = "skipped" if reason else "embedded"
+            emit({"photo": photo, "person": person, "status": status, "reason": reason})
+        elif reason:
+            show(f"skipped {photo}: {reason}")
+    if not templates:
+        raise InputError("no photo gave a template, so nothing was written")
+    with private_file(out) as draft:
+        write_rows(draft, (len(templates), len(templates[0])), templates)
+        rows = [(person, str(photo)) for photo, person, reason in outcomes if not reason]
+        write_table(out.with_suffix(".csv"), ["person", "photo"], rows)
+    summarise(
+        f"Wrote {count(len(templates), 'raw template')} to {out}, and their people to "
+        f"{out.with_suffix('.csv')}. They are not protected: delete them when you are done.",
+        args.json,
+    )
+    return SOME_SKIPPED if len(templates) < len(outcomes) else DONE
+
+
+def protect(args: Namespace) -> int:
+    protector = Protector(args.suppress, method=args.method, modules=args.modules, pack=args.pack)
+    old = args.old_threshold
+    equivalent = None if old is None else round(protector.equivalent_threshold(old), 4)
+    rows = protect_store(protector, args.source, args.target)
+    threshold = round(protector.threshold(), 4)
+    if args.json:
+        emit(
+            {
+                "source": args.source,
+                "target": args.target,
+                "templates": rows,
+                "suppress": protector.suppress,
+                "threshold": threshold,
+                "equivalent_threshold": equivalent,
+            }
+        )
+    lines = [
+        f"Wrote {count(rows, 'template')} to {args.target}, "
+        f"with {','.join(protector.suppress) or 'nothing'} suppressed.",
+        f"{args.source} still holds the raw templates: delete it once the new store is in use.",
+        f"For a false match rate of 1e-4 a pair, use the cosine threshold {threshold}."
+        if equivalent is None
+        else f"For the false match rate that {old} gave, use the cosine threshold {equivalent}.",
+    ]
+    for line in lines:
+        summarise(line, args.json)
+    return DONE

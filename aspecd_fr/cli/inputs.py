@@ -1,0 +1,64 @@
+"""From arguments to what the library takes."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from aspecd_fr.errors import AspecdError, InputError
+from aspecd_fr.gallery.results import Enrolment, Entry
+from aspecd_fr.names import person_name
+from aspecd_fr.tables import Table, read_table
+
+ConsentCheck = Callable[[str | None], object]
+
+
+def model_options(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("method", "modules", "pack", "device")}
+
+
+def exactly_one(**given: object) -> None:
+    if sum(map(bool, given.values())) != 1:
+        names = [name if name == "photos" else f"--{name}" for name in given]
+        raise InputError(f"give {', '.join(names[:-1])} or {names[-1]}, and only one of them")
+
+
+def photo_entries(
+    args: Namespace, check: ConsentCheck = lambda _: None
+) -> tuple[list[Entry], list[Enrolment]]:
+    """The photos to work on, and those whose folder or file name cannot be a person's name."""
+    from aspecd_fr.faces.folders import filed_photos
+
+    if args.person is not None:
+        person_name(args.person)
+    if args.manifest:
+        if args.person:
+            raise InputError("a manifest names its own people, so --person cannot go with it")
+        table = read_table(args.manifest, ["person", "photo"])
+        columns = table.people(), table.paths("photo"), consents(table, args.suppress, check)
+        return [Entry(*row) for row in zip(*columns, _faces(table, args.face), strict=True)], []
+    entries, refused = [], []
+    for person, photo in filed_photos(args.photos, args.person):
+        try:
+            entries.append(Entry(person_name(person), photo, args.suppress, args.face))
+        except InputError as error:
+            refused.append(Enrolment(str(photo), None, person, "skipped", str(error)))
+    return entries, refused
+
+
+def consents(table: Table, default: str | None, check: ConsentCheck) -> list[str | None]:
+    """Each row's own consent, or the default where its cell is empty."""
+    cells = table.columns.get("suppress", [""] * len(table))
+    for cell in filter(None, dict.fromkeys(cells)):
+        try:
+            check(cell)
+        except AspecdError as error:
+            raise table.error(cells.index(cell), error) from None
+    return [cell or default for cell in cells]
+
+
+def _faces(table: Table, default: int | None) -> list[int | None]:
+    cells = table.columns.get("face", [""] * len(table))
+    for row, cell in enumerate(cells):
+        if cell and not cell.isdecimal():
+            raise table.error(row, f"face must be a number, from 1 at the left, not {cell!r}")
+    return [int(cell) if cell else default for cell in cells]

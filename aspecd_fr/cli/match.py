@@ -1,0 +1,142 @@
+"""`search` and `verify`."""
+
+from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from aspecd_fr.cli.inputs import exactly_one, model_options
+from aspecd_fr.cli.output import (
+    DONE,
+    FAILED,
+    NO_MATCH,
+    SOME_SKIPPED,
+    complain,
+    count,
+    emit,
+    show,
+    summarise,
+)
+from aspecd_fr.errors import InputError
+from aspecd_fr.faces.folders import filed_photos
+from aspecd_fr.gallery.gallery import Gallery
+from aspecd_fr.gallery.results import Match
+from aspecd_fr.names import label
+from aspecd_fr.progress import track
+from aspecd_fr.tables import Table, read_table
+from aspecd_fr.template_files import load_templates
+
+if TYPE_CHECKING:
+    from aspecd_fr.verification import Verification
+
+_TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "same"], True) | dict.fromkeys(
+    ["0", "0.0", "false", "no", "n", "f", "different"], False
+)
+
+
+def search(args: Namespace) -> int:
+    exactly_one(photos=args.photos, templates=args.templates)
+    code = DONE
+    with Gallery(args.gallery, create=False, **model_options(args)) as gallery:
+        if args.templates:
+            rows = load_templates(args.templates)
+            found = gallery.stream_matches(rows, args.top, fmr=args.fmr)
+            matches = track(found, "searching", len(rows), "rows")
+        else:
+            photos = [photo for _, photo in filed_photos(args.photos)]
+            lists = gallery.search_many(photos, args.top, fmr=args.fmr)
+            matches = chain.from_iterable(track(lists, "searching", len(photos), "photos"))
+        for match in matches:
+            code = SOME_SKIPPED if match.reason else code
+            emit(match) if args.json else show(_describe(match))
+    return code
+
+
+def verify(args: Namespace) -> int:
+    from aspecd_fr.verification import verify_pairs
+
+    exactly_one(photos=args.photos, pairs=args.pairs)
+    options = model_options(args) | {"suppress": args.suppress, "fmr": args.fmr}
+    options["faces"] = _chosen_faces(args.face)
+    if args.photos:
+        if len(args.photos) != 2:
+            raise InputError(f"verify compares two photos, not {len(args.photos)}")
+        (result,) = verify_pairs([tuple(args.photos)], **options)
+        if args.json:
+            emit(result)
+        if result.reason:
+            complain(result.reason)
+            return FAILED
+        if not args.json:
+            show(_verdict(result))
+        return DONE if result.match else NO_MATCH
+    table = read_table(args.pairs, ["first", "second"])
+    truths = _truths(table)
+    results = verify_pairs(zip(table.paths("first"), table.paths("second"), strict=True), **options)
+    outcomes: Counter[tuple[bool | None, bool | None]] = Counter()
+    for row, result in enumerate(track(results, "verifying", len(table), "pairs")):
+        first, second = table.columns["first"][row], table.columns["second"][row]
+        if args.json:
+            emit(replace(result, first=first, second=second))
+        else:
+            show(f"{first}  {second}  {_verdict(result)}")
+        outcomes[truths[row], result.match] += 1
+    summarise(_error_rates(outcomes), args.json)
+    return SOME_SKIPPED if any(match is None for _, match in outcomes) else DONE
+
+
+def _describe(match: Match) -> str:
+    where = match.photo if match.row is None else f"row {match.row}"
+    box = f" {list(match.box)}" if match.box else ""
+    if match.reason:
+        return f"{where}{box}: skipped, {match.reason}"
+    scores = [f"{candidate.person} {candidate.score:.2f}" for candidate in match.candidates]
+    if match.person is None:
+        return f"{where}{box}: nobody enrolled" + (
+            f" (closest: {', '.join(scores)})" if scores else ""
+        )
+    return f"{where}{box}: {scores[0]}" + (
+        f" (then: {', '.join(scores[1:])})" if scores[1:] else ""
+    )
+
+
+def _verdict(result: "Verification") -> str:
+    if result.reason:
+        return f"skipped, {result.reason}"
+    verdict = "same person" if result.match else "not a match"
+    return f"{verdict} (score {result.score:.3f}, threshold {result.threshold:.3f})"
+
+
+def _chosen_faces(text: str | None) -> tuple[int | None, ...]:
+    parts = [part.strip() for part in (text or "").split(",")]
+    if len(parts) > 2 or not all(part.isdecimal() or not part for part in parts):
+        raise InputError(f"--face takes N or N,M, counted from 1 at the left, not {text!r}")
+    return tuple(int(part) if part else None for part in (parts * 2)[:2])
+
+
+def _truths(table: Table) -> list[bool | None]:
+    cells = [label(cell) for cell in table.columns.get("same", [""] * len(table))]
+    for row, cell in enumerate(cells):
+        if cell and cell not in _TRUTHS:
+            raise table.error(row, f"same must be 1 or 0, true or false, yes or no, not {cell!r}")
+    return [_TRUTHS.get(cell) for cell in cells]
+
+
+def _error_rates(outcomes: Counter[tuple[bool | None, bool | None]]) -> str:
+    def total(truths: tuple[bool | None, ...], matches: tuple[bool | None, ...]) -> int:
+        return sum(outcomes[truth, match] for truth in truths for match in matches)
+
+    either, any_ = (True, False), (True, False, None)
+    text = (
+        f"{count(outcomes.total(), 'pair')}: {total(any_, (True,)):,} matched, "
+        f"{total(any_, (None,)):,} skipped."
+    )
+    if labelled := total(either, any_):
+        right = outcomes[True, True] + outcomes[False, False]
+        text += (
+            f" Right: {right / labelled:.2%}, counting skipped pairs as wrong."
+            f" False matches: {outcomes[False, True]:,} of {total((False,), either):,}."
+            f" False non-matches: {outcomes[True, False]:,} of {total((True,), either):,}."
+        )
+    return text

@@ -1,0 +1,103 @@
+"""`forget`, `tighten`, `list`, `info`, `export` and `copy`. None of them loads a face model."""
+
+import json
+from argparse import Namespace
+from collections.abc import Collection, Sequence
+
+from aspecd_fr.cli.output import DONE, SOME_SKIPPED, complain, count, emit, show, summarise, table
+from aspecd_fr.errors import InputError
+from aspecd_fr.files import private_file, refuse_to_overwrite
+from aspecd_fr.gallery.gallery import Gallery
+from aspecd_fr.names import person_name
+
+
+def forget(args: Namespace) -> int:
+    with Gallery(args.gallery, create=False) as gallery:
+        erased = gallery.forget(*args.people)
+    for person in erased:
+        emit({"person": person, "status": "forgotten"}) if args.json else show(f"Forgot {person}.")
+    return _report_absent(args.people, erased, args.json)
+
+
+def tighten(args: Namespace) -> int:
+    if bool(args.people) == args.everyone:
+        raise InputError("name the people to tighten, or say --everyone")
+    with Gallery(args.gallery, create=False) as gallery:
+        names = args.people or [about.person for about in gallery.people()]
+        people = gallery.tighten(names, args.suppress)
+    for about in people:
+        emit(about.to_json()) if args.json else show(f"{about.person}: {','.join(about.suppress)}")
+    return _report_absent(args.people, {about.person for about in people}, args.json)
+
+
+def list_people(args: Namespace) -> int:
+    with Gallery(args.gallery, create=False) as gallery:
+        if args.json:
+            for about in gallery.people():
+                print(json.dumps(about.to_json()))
+        else:
+            rows = (
+                (about.person, ",".join(about.suppress), about.photos) for about in gallery.people()
+            )
+            table(["person", "suppress", "photos"], rows)
+    return DONE
+
+
+def info(args: Namespace) -> int:
+    with Gallery(args.gallery, create=False) as gallery:
+        facts = gallery.info(args.fmr)
+    if args.json:
+        emit(facts)
+        return DONE
+    recogniser = facts["recogniser"]
+    show(f"gallery     {facts['gallery']} (format {facts['format']})")
+    show(f"people      {facts['people']:,}")
+    show(f"recogniser  {recogniser['name']} ({recogniser['digest'][:12]})")
+    show(f"method      {facts['method']} (modules {facts['modules'][:12]})")
+    show(f"fmr         {facts['fmr']:g} a search")
+    if facts["profiles"]:
+        print()
+        rows = [
+            (",".join(row["suppress"]), f"{row['people']:,}", row["threshold"], _miss(row))
+            for row in facts["profiles"]
+        ]
+        table(["suppress", "people", "threshold", "expected miss rate"], rows)
+        print(
+            "\nThe miss rate is for one photo enrolled, as hard as those the modules were tested on."
+        )
+    return DONE
+
+
+def export(args: Namespace) -> int:
+    with Gallery(args.gallery, create=False) as gallery:
+        record = gallery.export(args.person)
+    if args.out:
+        refuse_to_overwrite(args.out)
+        with private_file(args.out) as draft:
+            draft.write_text(json.dumps(record) + "\n", encoding="utf-8")
+    else:
+        emit(record)
+    return DONE
+
+
+def copy(args: Namespace) -> int:
+    with Gallery(args.gallery, create=False) as gallery:
+        people = gallery.copy_to(args.target)
+    if args.json:
+        emit({"people": people})
+    summarise(f"Copied {count(people, 'person', 'people')}.", args.json)
+    return DONE
+
+
+def _miss(profile: dict[str, float | None]) -> str:
+    rate = profile["expected_miss_rate"]
+    return "not measured" if rate is None else f"{rate:.0%}"
+
+
+def _report_absent(asked: Sequence[str], found: Collection[str], as_json: bool) -> int:
+    absent = [name for name in dict.fromkeys(map(person_name, asked)) if name not in found]
+    for name in absent:
+        complain(f"{name} is not enrolled")
+        if as_json:
+            emit({"person": name, "status": "skipped", "reason": "not enrolled"})
+    return SOME_SKIPPED if absent else DONE

@@ -1,0 +1,117 @@
+"""Aligning a face and running the recogniser on it, as its description says."""
+
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from aspecd_fr.batching import chunks
+from aspecd_fr.errors import PackError
+from aspecd_fr.faces.runtime import Session
+from aspecd_fr.packs import read_description
+from aspecd_fr.templates import Array, Matrix
+
+# InsightFace's alignment calls a method that scikit-image has deprecated.
+warnings.filterwarnings("ignore", category=FutureWarning, module=r"insightface\.utils\.face_align")
+
+_BOX_MARGIN = 44  # pixels of the photo, as FaceNet's authors crop
+
+
+@dataclass(frozen=True)
+class Description:
+    """How a recogniser wants its input."""
+
+    width: int = 112
+    height: int = 112
+    channels: str = "rgb"
+    mean: float = 127.5
+    std: float = 127.5
+    standardise: bool = False  # by each crop's own mean and deviation, instead of the two above
+    alignment: str = "landmarks"  # or "box"
+
+    def __post_init__(self) -> None:
+        sized = all(
+            isinstance(side, int) and 32 <= side <= 1024 for side in (self.width, self.height)
+        )
+        if not sized or not self.std > 0 or not np.isfinite(self.mean):
+            raise ValueError("width and height must be 32 to 1024, and std must be positive")
+        if self.channels not in ("rgb", "bgr") or self.alignment not in ("landmarks", "box"):
+            raise ValueError("channels must be rgb or bgr, and alignment landmarks or box")
+
+
+PRESETS = {
+    "arcface": Description(),
+    "cosface": Description(width=96),
+    "adaface": Description(channels="bgr"),
+    "magface": Description(channels="bgr", mean=0, std=255),
+    "facenet512": Description(160, 160, standardise=True, alignment="box"),
+}
+
+
+class Embedder:
+    def __init__(self, path: Path, session: Session, batch: int) -> None:
+        self.description = _describe(path, session)
+        self._session, self._input = session, session.get_inputs()[0]
+        self._channels_last = self._input.shape[3] == 3
+        self._batch = 1 if isinstance(self._input.shape[0], int) else batch
+        sides = self._input.shape[1:3] if self._channels_last else self._input.shape[2:4]
+        described = self.description.height, self.description.width
+        if any(isinstance(a, int) and a != b for a, b in zip(sides, described, strict=True)):
+            raise PackError(
+                f"{path} takes crops of {tuple(sides)}, but is described as {described}"
+            )
+
+    def align(self, pixels: Array, box: Array, landmarks: Array) -> Array:
+        from insightface.utils import face_align
+
+        width, height = self.description.width, self.description.height
+        if self.description.alignment == "box":
+            x1, y1, x2, y2 = (box + np.array([-1, -1, 1, 1]) * _BOX_MARGIN / 2).clip(0).astype(int)
+            return cv2.resize(pixels[y1:y2, x1:x2], (width, height))
+        transform = face_align.estimate_norm(landmarks, 112) * (height / 112)
+        transform[0, 2] -= (height - width) / 2  # a narrower crop is the middle of the square one
+        return cv2.warpAffine(pixels, transform, (width, height), borderValue=0.0)
+
+    def embed(self, crops: list[Array]) -> list[Matrix]:
+        templates: list[Matrix] = []
+        for rows in chunks(len(crops), self._batch):
+            blob = self.blob(crops[rows])
+            count = len(blob)
+            # Few distinct shapes, since a GPU plans its work anew for each.
+            blob = np.resize(blob, (1 << (count - 1).bit_length(), *blob.shape[1:]))
+            output = self._session.run(None, {self._input.name: blob})[0]
+            templates += list(output.reshape(len(blob), -1)[:count].astype(np.float32))
+        return templates
+
+    def blob(self, crops: list[Array]) -> Matrix:
+        described = self.description
+        values = np.stack(crops)[..., :: -1 if described.channels == "rgb" else 1]
+        if not self._channels_last:
+            values = values.transpose(0, 3, 1, 2)
+        blob = np.ascontiguousarray(values, np.float32)
+        if described.standardise:
+            blob -= blob.mean(axis=(1, 2, 3), keepdims=True)
+            blob /= np.maximum(blob.std(axis=(1, 2, 3), keepdims=True), blob[0].size ** -0.5)
+        else:
+            blob -= described.mean
+            blob /= described.std
+        return blob
+
+
+def _describe(path: Path, session: Session) -> Description:
+    fields: dict[str, Any] | None = read_description(path)
+    if fields is None:
+        from insightface.model_zoo.arcface_onnx import ArcFaceONNX
+
+        model = ArcFaceONNX(str(path), session)
+        return Description(*model.input_size, mean=model.input_mean, std=model.input_std)
+    try:
+        return replace(PRESETS[str(fields.pop("preset", "arcface")).lower()], **fields)
+    except KeyError as error:
+        problem = f"there is no preset {error}, only {', '.join(PRESETS)}"
+    except (TypeError, ValueError) as error:
+        problem = str(error)
+    raise PackError(f"{path.with_suffix('.json')} does not describe a recogniser: {problem}")

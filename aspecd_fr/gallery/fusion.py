@@ -1,0 +1,43 @@
+"""Which of the photos filed under a person are really of that person."""
+
+import numpy as np
+
+from aspecd_fr.templates import Array, Matrix, unit
+
+# A photo is plainly someone else if it scores no better than this share of alike strangers do.
+STRANGER_FMR = 2e-2
+_VOTERS = 256
+
+NOT_THEM = "this does not look like the person's other photos"
+UNDECIDED = "the person's photos show different people, and none is in most of them"
+
+
+def admit(templates: Matrix, stored: Array | None, threshold: float) -> list[str | None]:
+    """For each template, why it is refused. `stored` is the sum of those enrolled before."""
+    if stored is not None:
+        accepted = _gather(templates, stored, threshold)
+    elif len(templates) == 1:
+        return [None]
+    else:
+        accepted = _largest_group(templates, threshold)
+        rivals = templates[~accepted]
+        if len(rivals) and _largest_group(rivals, threshold).sum() >= accepted.sum():
+            return [UNDECIDED] * len(templates)
+    return [None if taken else NOT_THEM for taken in accepted]
+
+
+def _largest_group(templates: Matrix, threshold: float) -> Array:
+    voters = templates[:: -(-len(templates) // _VOTERS)]
+    support = np.maximum(voters @ voters.T - threshold, 0).sum(axis=1)
+    return _gather(templates, voters[support.argmax()], threshold)
+
+
+def _gather(templates: Matrix, start: Array, threshold: float) -> Array:
+    """Take in templates until no more fit, so that running again takes in none."""
+    accepted = np.zeros(len(templates), bool)
+    while True:
+        centre = unit(start + templates[accepted].sum(axis=0))
+        joining = ~accepted & (templates @ centre >= threshold)
+        if not joining.any():
+            return accepted
+        accepted |= joining

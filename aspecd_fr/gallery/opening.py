@@ -1,0 +1,71 @@
+"""A gallery carries its own modules, so it outlives the release that made it."""
+
+import os
+import secrets
+from typing import TYPE_CHECKING
+
+from aspecd_fr.errors import GalleryError, ModulesError
+from aspecd_fr.files import StrPath
+from aspecd_fr.gallery.store import Store
+from aspecd_fr.packs import possible_recognisers
+from aspecd_fr.protection.catalogue import check_recogniser, named_modules
+from aspecd_fr.protection.module_set import ModuleSet
+
+if TYPE_CHECKING:
+    from aspecd_fr.faces.engine import Engine
+
+UNFINISHED = "unfinished copy"
+
+
+def create(
+    store: Store, modules: ModuleSet, key: bytes | None = None, unfinished: bool = False
+) -> None:
+    settings = {
+        UNFINISHED: b"yes" if unfinished else b"no",
+        "modules": modules.to_bytes(),
+        "digest": modules.digest.encode(),
+        "key": key or secrets.token_bytes(32),  # photos are known again by digests made with it
+    }
+    store.create(settings, modules.axes)
+
+
+def engine_for(modules: ModuleSet, pack: StrPath | None, device: str, what: str) -> "Engine":
+    """The face models, from the pack that is named or else the one that the modules are for."""
+    from aspecd_fr.faces.engine import load_engine
+
+    engine = load_engine(
+        pack or os.environ.get("ASPECD_FR_PACK") or modules.recogniser.pack, device
+    )
+    check_recogniser(modules, [engine.recogniser], what)
+    return engine
+
+
+def required_setting(store: Store, key: str) -> bytes:
+    value = store.setting(key)
+    if value is None:
+        raise GalleryError(f"the gallery {store.name} is damaged (it lacks its {key})")
+    return value
+
+
+def stored_modules(
+    store: Store, method: str | None, modules: StrPath | ModuleSet | None, pack: StrPath | None
+) -> ModuleSet:
+    """The gallery's own modules, provided that no option contradicts them."""
+    what = f"the gallery {store.name}"
+    if store.setting(UNFINISHED) == b"yes":
+        raise GalleryError(f"{what} is a copy that was cut short; run the copy again")
+    try:
+        own = ModuleSet.from_bytes(required_setting(store, "modules"), "its copy of the modules")
+    except ModulesError as error:
+        raise GalleryError(f"{what} cannot be opened: {error}") from None
+    if method not in (None, own.method):
+        raise GalleryError(f"{what} was made with the method {own.method}, not {method}")
+    if modules is not None:
+        named = modules if isinstance(modules, ModuleSet) else named_modules(modules, method)
+        if named.digest != own.digest:
+            raise GalleryError(
+                f"{what} was made with other modules; `aspecd-fr reenroll` moves to new ones"
+            )
+    if pack is not None:
+        check_recogniser(own, possible_recognisers(pack), f"{what} is")
+    return own

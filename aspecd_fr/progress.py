@@ -1,0 +1,23 @@
+"""Progress of long work. Silent unless the command line, or the caller, switches it on."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+visible = False
+
+
+def track(items: Iterable[T], what: str, total: int | None = None, unit: str = "it") -> Iterator[T]:
+    if not visible:
+        return iter(items)
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else 10  # a log file should not fill with bars
+    return iter(tqdm(items, what, total, leave=False, unit=unit, mininterval=interval, delay=1))
+
+
+def say(message: str) -> None:
+    if visible:
+        print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""From raw to protected templates: methods, module files, thresholds and the `Protector`."""

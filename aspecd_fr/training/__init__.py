@@ -1,0 +1,1 @@
+"""Fitting modules, and measuring their thresholds."""

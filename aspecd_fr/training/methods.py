@@ -1,0 +1,54 @@
+"""The two built-in methods. Loading needs NumPy only; what fits is imported when it is called."""
+
+from collections.abc import Mapping, Sequence
+
+from aspecd_fr.errors import require_extra
+from aspecd_fr.protection.aspecd import Chain
+from aspecd_fr.protection.methods import FitOptions, LabelledTemplates
+from aspecd_fr.protection.transport import Core, TransportModule, from_json
+from aspecd_fr.templates import Array
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._fitted: dict[tuple[LabelledTemplates, FitOptions], Core] = {}
+        self._loaded: dict[tuple[int, ...], Core] = {}
+
+    def fit(
+        self, faces: LabelledTemplates, suppress: Sequence[str], options: FitOptions
+    ) -> TransportModule:
+        require_extra("train", "torch")
+        from aspecd_fr.training.transport import fit_core
+
+        if (faces, options) not in self._fitted:
+            self._fitted[faces, options] = fit_core(faces, options)
+        return TransportModule(self._fitted[faces, options], list(suppress))
+
+    def load(self, arrays: Mapping[str, Array]) -> TransportModule:
+        shared = {name: array for name, array in arrays.items() if name != "suppress"}
+        core = self._loaded.setdefault(tuple(map(id, shared.values())), Core(shared))
+        return TransportModule(core, from_json(arrays["suppress"]))
+
+
+class Aspecd:
+    """The paper's method. As there, each attribute's module is trained alone, on raw templates."""
+
+    ordered = True
+
+    def __init__(self) -> None:
+        self._fitted: dict[tuple[LabelledTemplates, str, FitOptions], dict[str, Array]] = {}
+
+    def fit(self, faces: LabelledTemplates, suppress: Sequence[str], options: FitOptions) -> Chain:
+        require_extra("train", "torch")
+        from aspecd_fr.training.aspecd import fit_autoencoder
+
+        arrays = {}
+        for position, attribute in enumerate(suppress):
+            key = faces, attribute, options
+            if key not in self._fitted:
+                self._fitted[key] = fit_autoencoder(*faces.labelled(attribute), options)
+            arrays |= {f"{position}.{name}": array for name, array in self._fitted[key].items()}
+        return Chain(arrays)
+
+    def load(self, arrays: Mapping[str, Array]) -> Chain:
+        return Chain(arrays)

@@ -1,0 +1,1 @@
+"""PFRNet, IVE, CSN, Multi-IVE and LEACE, as methods for aspecd-fr."""
