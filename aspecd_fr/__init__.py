@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from aspecd_fr.gallery.store import Person
     from aspecd_fr.protection.methods import FitOptions, LabelledTemplates
     from aspecd_fr.protection.protector import Protector
+    from aspecd_fr.protection.stores import protect_store
     from aspecd_fr.templates import Protected
     from aspecd_fr.training.conformance import check_method
     from aspecd_fr.verification import Verification, verify, verify_pairs
@@ -43,6 +44,7 @@ __all__ = [
     "Verification",
     "check_method",
     "protect",
+    "protect_store",
     "verify",
     "verify_pairs",
 ]
@@ -54,6 +56,7 @@ _HOMES = (
     "protection.methods",
     "protection.protector",
     "app",
+    "protection.stores",
     "gallery.results",
     "gallery.store",
     "gallery.gallery",

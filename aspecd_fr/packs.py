@@ -82,7 +82,7 @@ def model_files(pack: StrPath | None) -> list[Path]:
 
 
 def possible_recognisers(pack: StrPath | None) -> list[Recogniser]:
-    """What the pack's recogniser may be, told without loading a model or a known pack's download."""
+    """What the pack's recogniser may be, told without loading any model."""
     name = pack_name(pack)
     if name in KNOWN_PACKS and not Path(name).is_dir():
         return [KNOWN_PACKS[name]]

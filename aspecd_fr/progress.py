@@ -15,7 +15,8 @@ def track(items: Iterable[T], what: str, total: int | None = None, unit: str = "
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 10  # a log file should not fill with bars
-    return iter(tqdm(items, what, total, leave=False, unit=unit, mininterval=interval, delay=1))
+    bar: Iterable[T] = tqdm(items, what, total, False, unit=f" {unit}", mininterval=interval, delay=1)
+    return iter(bar)
 
 
 def say(message: str) -> None:

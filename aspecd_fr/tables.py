@@ -15,7 +15,6 @@ from aspecd_fr.names import label, person_name
 MAX_TABLE_BYTES = 2 * 1024**3
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 # A spreadsheet runs a cell that starts like a formula, so it is written behind an apostrophe.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -73,6 +72,10 @@ def read_table(path: StrPath, required: Sequence[str]) -> Table:
                 _append(table, header, cells)
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from None
+    for name in required:
+        for number, cell in enumerate(table.columns[name]):
+            if "\n" in cell:
+                raise table.error(number, f"a {name} runs over several lines; is a quote left open?")
     return table
 
 
@@ -84,14 +87,13 @@ def write_table(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[st
 
 
 def _read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 30} GiB")
-    decoded = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text; save it as CSV in UTF-8")
-    return str(decoded)
+    # A byte-order mark decides; without one, the first of these that fits. Nothing is guessed.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return decoded.unicode_markup or ""
 
 
 def _find_header(

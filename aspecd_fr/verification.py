@@ -45,7 +45,7 @@ def verify(
     pack: StrPath | None = None,
     device: str = "auto",
 ) -> Verification:
-    """Compare the main faces, or the chosen `faces`. Raises `PhotoError` if there is none to use."""
+    """Compare the main faces, or the chosen `faces`. Raises `PhotoError` without one."""
     (result,) = verify_pairs(
         [(first, second)],
         suppress=suppress,

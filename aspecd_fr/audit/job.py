@@ -64,7 +64,7 @@ class AuditJob:
         return audit_into(self.out, faces, compared, not self.labels, self.seed)
 
     def _existing(self) -> list[subjects.Subject]:
-        """Named modules; and, unless they are to be fitted, the recogniser's own for each method."""
+        """Named modules and, unless they are to be fitted, each method's shipped ones."""
         places, methods = self.modules or (), [] if self.fit else self._methods()
         if len(places) == 1 and methods:  # one folder can hold several methods' modules
             return [

@@ -1,5 +1,6 @@
 """Methods side by side at one operating point, as in the paper's tables VI to VIII."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def matched_points(methods: list[Json]) -> list[Json]:
 
 def _at(points: list[dict[str, float]], name: str, value: float) -> dict[str, float] | None:
     """None if no strength that was tried gets that far."""
-    for near, far in zip(points, points[1:], strict=False):
+    for near, far in pairwise(points):
         if name in far and min(near[name], far[name]) <= value <= max(near[name], far[name]):
             share = (value - near[name]) / (far[name] - near[name] or np.inf)
             return {key: near[key] + share * (far[key] - near[key]) for key in near if key in far}

@@ -45,7 +45,7 @@ def run_audit(
     audited = [population for population in populations(faces, seed) if population.classes]
     if not any(set(subjects[0].suppress) & set(population.classes) for population in audited):
         raise InputError(
-            f"too few people to audit: there are {len(set(faces.people))}, and at least two classes "
+            f"too few people to audit: there are {len(set(faces.people))}, and two classes "
             f"of {' or '.join(subjects[0].suppress)} need {FEWEST_IN_CLASS} people each"
         )
     raw = {population.name: _measure(population, None, "raw", seed) for population in audited}

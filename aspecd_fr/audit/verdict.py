@@ -69,7 +69,7 @@ def cautions(results: Json, faces: LabelledTemplates) -> list[str]:
         if own and own["fmr"] > 2 * VERIFY_FMR:
             lines.append(
                 f"In {name}, alike impostors pass the modules' threshold at a rate of "
-                f"{own['fmr']:.1e}, not {VERIFY_FMR:.0e}. Use a lower --fmr, or train on your people."
+                f"{own['fmr']:.1e}, not {VERIFY_FMR:.0e}. Lower --fmr, or train on your people."
             )
     used = sum(population["templates"] for population in results["populations"].values())
     if used < len(faces):
@@ -86,9 +86,10 @@ def _leak(name: str, leak: Json) -> str:
         )
     grade = next(words for bound, words in _GRADES if auc < bound)
     text = (
-        f"{name.capitalize()} {grade}. The worst attacker, {ATTACKERS[worst['attacker']]}, reaches an "
-        f"AUC of {auc:.2f} in {worst['population']}, against {worst['raw_auc']['value']:.2f} on raw "
-        f"templates and 0.50 by chance (SR {worst['sr']['value']:.2f})."
+        f"{name.capitalize()} {grade}. The worst attacker, {ATTACKERS[worst['attacker']]}, "
+        f"reaches an AUC of {auc:.2f} in {worst['population']}, against "
+        f"{worst['raw_auc']['value']:.2f} on raw templates "
+        f"and 0.50 by chance (SR {worst['sr']['value']:.2f})."
     )
     if single["attacker"] != worst["attacker"] and single["sr"]:
         text += (

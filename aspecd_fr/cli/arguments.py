@@ -1,7 +1,6 @@
 """The commands and their options. Nothing heavy is imported, so `--help` answers at once."""
 
 import argparse
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aspecd_fr import __version__
@@ -52,7 +51,7 @@ class _Command(_Parser):
 
     _mixing = False
 
-    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._mixing:
             return super().parse_known_args(args, namespace)
         self._mixing = True

@@ -87,7 +87,8 @@ def _report(results: Iterable[Enrolment], total: int, args: Namespace) -> int:
             show(f"{result.person}: {result.reason}")
     kind = "template" if getattr(args, "templates", None) else "photo"
     summarise(
-        f"Enrolled {count(statuses['enrolled'], kind)} of {count(len(people), 'person', 'people')}; "
+        f"Enrolled {count(statuses['enrolled'], kind)} "
+        f"of {count(len(people), 'person', 'people')}; "
         f"{statuses['unchanged']:,} unchanged, {statuses['skipped']:,} skipped.",
         args.json,
     )

@@ -11,7 +11,7 @@ from aspecd_fr.names import printable
 
 DONE, NO_MATCH, FAILED, SOME_SKIPPED = 0, 1, 2, 3
 
-_PASSWORD = re.compile(r"(?<=:/)(/?[^:/\s]*:)\S*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_PASSWORD = re.compile(r"(?<=:/)(/?[^:/\s]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
 
 
 def emit(value: object) -> None:

@@ -63,7 +63,7 @@ def info(args: Namespace) -> int:
         ]
         table(["suppress", "people", "threshold", "expected miss rate"], rows)
         print(
-            "\nThe miss rate is for one photo enrolled, as hard as those the modules were tested on."
+            "\nThe miss rate is for one photo a person, in the hardest population measured."
         )
     return DONE
 

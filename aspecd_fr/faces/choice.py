@@ -8,7 +8,7 @@ from aspecd_fr.faces.detector import Detections
 from aspecd_fr.templates import Array
 
 MIN_FACE_WIDTH = 20
-_MIN_DETAIL = 0.1
+_MIN_DETAIL = 0.2  # below about this, blurred strangers begin to match each other
 _MIN_CONTRAST = 3.0
 _RIVAL_AREA, _RIVAL_AREA_BESIDE_CENTRAL = 0.5, 0.65  # of the largest face
 _CENTRAL = 0.1

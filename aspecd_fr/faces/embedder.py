@@ -107,7 +107,8 @@ def _describe(path: Path, session: Session) -> Description:
         from insightface.model_zoo.arcface_onnx import ArcFaceONNX
 
         model = ArcFaceONNX(str(path), session)
-        return Description(*model.input_size, mean=model.input_mean, std=model.input_std)
+        width, height = model.input_size
+        return Description(width, height, mean=model.input_mean, std=model.input_std)
     try:
         return replace(PRESETS[str(fields.pop("preset", "arcface")).lower()], **fields)
     except KeyError as error:

@@ -181,6 +181,6 @@ def _is_recogniser(inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
 
 def _warm_up(session: Session, side: int | None) -> None:
     port = session.get_inputs()[0]
-    shape = [size if isinstance(size, int) else side for size in port.shape[1:]]
+    shape: list[Any] = [size if isinstance(size, int) else side for size in port.shape[1:]]
     with suppress(Exception):  # a real call will report what is wrong
         session.run(None, {port.name: np.zeros((1, *shape), np.float32)})

@@ -1,6 +1,5 @@
 """Finding the photos in folders, and whom each is filed under."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -31,16 +30,16 @@ def filed_photos(paths: Iterable[StrPath], person: str | None = None) -> list[tu
 
 
 def _entries(folder: Path) -> list[Path]:
-    names = (name for name in os.listdir(folder) if not name.startswith("."))
-    return [folder / name for name in sorted(names) if name.lower() not in _LITTER]
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in visible if path.name.lower() not in _LITTER)
 
 
 def _walk(start: Path, seen: set[Path]) -> Iterator[Path]:
     pending = [start]
     while pending:
         path = pending.pop()
-        if not os.path.isdir(path):
-            dead_link = path.is_symlink() and not os.path.exists(path) and not path.suffix
+        if not path.is_dir():
+            dead_link = path.is_symlink() and not path.exists() and not path.suffix
             if path.suffix.lower() not in _NOT_PHOTOS and not dead_link:
                 yield path
             continue

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import cv2
 import numpy as np
@@ -19,6 +19,7 @@ Photo: TypeAlias = str | os.PathLike[str] | bytes | Array | Image.Image
 
 MAX_FILE_BYTES = 512 * 1024**2
 MAX_PIXELS = 170_000_000
+_NEVER_SHRUNK_BELOW = 480  # a smaller overview would mostly mean decoding again for the face
 # Pillow knows more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
 
@@ -27,10 +28,9 @@ pillow_heif.register_heif_opener()
 
 def as_photos(photos: Photo | Iterable[Photo]) -> Iterable[Photo]:
     """One photo or several."""
-    single = str | bytes | bytearray | memoryview | np.ndarray | dict
-    if isinstance(photos, single) or not isinstance(photos, Iterable):
-        return [photos]
-    return photos
+    if isinstance(photos, str | bytes | bytearray | memoryview | np.ndarray | dict):
+        return [cast("Photo", photos)]
+    return photos if isinstance(photos, Iterable) else [photos]
 
 
 class Picture:
@@ -64,7 +64,7 @@ class Picture:
         if self._file is None:
             return self._decoded[1], 1
         image = self._open()
-        return self._decode(image, max(image.size) / long_side)
+        return self._decode(image, max(image.size) / max(long_side, _NEVER_SHRUNK_BELOW))
 
     def pixels(self, shrink: float) -> tuple[Array, int]:
         """Pixels shrunk at most this many times, and how many times they were."""
@@ -144,4 +144,4 @@ def _array_to_bgr(pixels: Any) -> Array:
         return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
     if channels == 4:  # what a viewer does not show is not searched for faces
         pixels = np.where(pixels[..., 3:] == 0, np.uint8(255), pixels[..., :3])
-    return np.ascontiguousarray(pixels)
+    return cast("Array", np.ascontiguousarray(pixels))

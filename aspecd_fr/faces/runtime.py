@@ -151,7 +151,7 @@ def _ports(ports: Sequence[Any]) -> list[SimpleNamespace]:
 def _widen_groups(model: Any) -> None:
     """Merge narrow convolution groups, padded with zeros, so that they fill a vector register.
 
-    The output is the same. MobileFaceNet's one such layer otherwise takes over a quarter of its time.
+    The output is the same. MobileFaceNet's one such layer otherwise takes a quarter of its time.
     """
     ops = _openvino().opset13
     for node in model.get_ops():

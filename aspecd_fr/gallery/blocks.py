@@ -21,6 +21,7 @@ class Blocks:
 
     def __init__(self, file: GalleryFile) -> None:
         self._file = file
+        self.rebuilt: set[int] = set()  # in memory so far, since a reader holds no right to write
 
     @cached_property
     def coder(self) -> Coder:
@@ -46,6 +47,7 @@ class Blocks:
         content = _checked(stored, revision or 0)
         if content is not None and len(content) == SLOTS * _SLOT.itemsize:
             return np.frombuffer(content, _SLOT).copy()
+        self.rebuilt.add(block)
         slots = np.zeros(SLOTS, _SLOT)
         ids, profiles, templates = self.templates(block)
         if len(ids):
@@ -69,16 +71,25 @@ class Blocks:
         changed = np.zeros(len(ids), _SLOT)
         if templates is not None:
             changed["profile"], changed["code"] = profiles, self.coder.encode(templates)
-        revision = self.revision() + 1
         for block in np.unique(ids // SLOTS).tolist():
             slots, inside = self.read(block), ids // SLOTS == block
             slots[ids[inside] % SLOTS] = changed[inside]
-            self._file.run(
-                "INSERT INTO blocks VALUES (?, ?) ON CONFLICT DO UPDATE SET codes = excluded.codes",
-                block,
-                with_checksum(slots.tobytes(), revision),
-            )
-            self._file.run("INSERT OR REPLACE INTO revisions VALUES (?, ?)", block, revision)
+            self._save(block, slots)
+
+    def repair(self) -> None:
+        """Store the blocks that had to be rebuilt."""
+        for block in sorted(self.rebuilt):
+            self._save(block, self.read(block))
+
+    def _save(self, block: int, slots: Array) -> None:
+        revision = self.revision() + 1
+        self._file.run(
+            "INSERT INTO blocks VALUES (?, ?) ON CONFLICT DO UPDATE SET codes = excluded.codes",
+            block,
+            with_checksum(slots.tobytes(), revision),
+        )
+        self._file.run("INSERT OR REPLACE INTO revisions VALUES (?, ?)", block, revision)
+        self.rebuilt.discard(block)
 
 
 def with_checksum(content: bytes, revision: int) -> bytes:

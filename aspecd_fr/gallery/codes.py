@@ -65,7 +65,7 @@ class Coder:
         return faiss.IndexPQFastScan(plain)
 
     def lowest_estimate(self, probe: Array, score: float) -> float:
-        """A template that scores this high has a code that scores at least this, 997 times in 1000."""
+        """What the code of a template with this score reaches, 997 times in 1,000."""
         spread = float(np.linalg.norm(probe * self.deviations))
         return float(self.kept * score - 2.75 * spread * (self.kept * (1 - self.kept)) ** 0.5)
 

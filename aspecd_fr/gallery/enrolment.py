@@ -101,7 +101,7 @@ def prepare_templates(
 ) -> None:
     """Fill in samples that so far have only their row."""
     for profile, samples in _by_profile(applications).items():
-        rows = templates[[sample.row for sample in samples]]
+        rows = templates[np.array([sample.row for sample in samples])]
         for sample, row in zip(samples, np.asarray(rows, "<f4"), strict=True):
             sample.digest = keyed_digest(key, row.tobytes())
         for sample, row in zip(samples, np.asarray(protect(modules, rows, profile)), strict=True):
@@ -165,7 +165,7 @@ def _decide(
             total = templates[taken].sum(axis=0) + (0 if stored is None else stored)
             digests = tuple(digest for digest, refusal in refusals.items() if refusal is None)
             record = _fused(modules, application.person, profile, total, digests, record)
-    note = consent_note(old and old.about.suppress, application.asked, profile)
+    note = consent_note(old.about.suppress if old else None, application.asked, profile)
     outcomes: list[tuple[Status, str | None]] = []
     for sample in application.samples:
         if sample.digest in known:

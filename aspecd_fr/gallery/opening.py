@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import zlib
 from typing import TYPE_CHECKING
 
 from aspecd_fr.errors import GalleryError, ModulesError
@@ -20,9 +21,11 @@ UNFINISHED = "unfinished copy"
 def create(
     store: Store, modules: ModuleSet, key: bytes | None = None, unfinished: bool = False
 ) -> None:
+    content = modules.to_bytes()
     settings = {
         UNFINISHED: b"yes" if unfinished else b"no",
-        "modules": modules.to_bytes(),
+        "modules": content,
+        "checksum": zlib.crc32(content).to_bytes(4),
         "digest": modules.digest.encode(),
         "key": key or secrets.token_bytes(32),  # photos are known again by digests made with it
     }
@@ -54,8 +57,11 @@ def stored_modules(
     what = f"the gallery {store.name}"
     if store.setting(UNFINISHED) == b"yes":
         raise GalleryError(f"{what} is a copy that was cut short; run the copy again")
+    content = required_setting(store, "modules")
+    if zlib.crc32(content).to_bytes(4) != store.setting("checksum"):
+        raise GalleryError(f"{what} is damaged (its modules have changed); restore a backup")
     try:
-        own = ModuleSet.from_bytes(required_setting(store, "modules"), "its copy of the modules")
+        own = ModuleSet.from_bytes(content, "its copy of the modules")
     except ModulesError as error:
         raise GalleryError(f"{what} cannot be opened: {error}") from None
     if method not in (None, own.method):

@@ -43,6 +43,8 @@ ALTER TABLE aspecd_fr.people ALTER reduced SET STORAGE MAIN;
 CREATE INDEX ON aspecd_fr.people (name);
 CREATE INDEX ON aspecd_fr.people (id);
 """
+# For COPY, in the order of the columns; a halfvec is sent as the bytes that it is.
+_COLUMN_TYPES = ["int4", "int8", "int4", "float8", "int8", "int8", "bytea", "text", "bytea", "bytea[]"]
 # The planner's statistics would keep samples of these columns after a person is forgotten.
 _NO_STATISTICS = ", ".join(
     f"ALTER {column} SET STATISTICS 0" for column in ("name", "template", "digests", "reduced")
@@ -56,7 +58,8 @@ class PostgresStore:
 
     def exists(self) -> bool:
         if not self._server.one(
-            "SELECT count(*) FROM pg_tables WHERE schemaname = 'aspecd_fr' AND tablename = 'settings'"
+            "SELECT count(*) FROM pg_tables"
+            " WHERE schemaname = 'aspecd_fr' AND tablename = 'settings'"
         ):
             return False
         check_format(self.name, int(self.setting("format") or 0))
@@ -135,7 +138,7 @@ class PostgresStore:
             self._server.session() as connection,
             connection.cursor().copy("COPY aspecd_fr.people FROM STDIN (FORMAT BINARY)") as copy,
         ):
-            copy.set_types(["int4", "int8", "int4", "float8", "int8", "int8", "bytea", "text", "bytea", "bytea[]"])
+            copy.set_types(_COLUMN_TYPES)
             for row in rows:
                 copy.write_row(row)
         self._recount([row[0] for row in rows], +1)
@@ -257,7 +260,8 @@ class PostgresStore:
         places: list[int] = []
         while len(places) < count:
             room = self._server.run(
-                "SELECT segment, written FROM aspecd_fr.segments WHERE suppress = %s AND written < %s",
+                "SELECT segment, written FROM aspecd_fr.segments"
+                " WHERE suppress = %s AND written < %s",
                 ",".join(profile),
                 SEGMENT_ROWS,
             )
@@ -289,7 +293,8 @@ class PostgresStore:
         """The id, the segment and the profile that each deleted person had."""
         rows = self._server.run(
             "DELETE FROM aspecd_fr.people p USING aspecd_fr.segments s"
-            " WHERE name = ANY(%s) AND s.segment = p.segment RETURNING name, id, p.segment, suppress",
+            " WHERE name = ANY(%s) AND s.segment = p.segment"
+            " RETURNING name, id, p.segment, suppress",
             list(names),
         )
         self._recount([row[2] for row in rows], -1)
@@ -317,7 +322,8 @@ class PostgresStore:
         while self._server.one(
             "SELECT pg_snapshot_xmin(pg_current_snapshot()) < h OR EXISTS ("
             " SELECT FROM pg_stat_activity WHERE datname = current_database()"
-            " AND backend_type IS DISTINCT FROM 'autovacuum worker' AND age(backend_xmin) > age(h::xid)"
+            " AND backend_type IS DISTINCT FROM 'autovacuum worker'"
+            " AND age(backend_xmin) > age(h::xid)"
             ") FROM CAST(%s::text AS xid8) h",
             horizon,
         ):

@@ -4,10 +4,11 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 import numpy as np
 
+from aspecd_fr.errors import GalleryError
 from aspecd_fr.files import StrPath
 from aspecd_fr.gallery.blocks import Blocks, with_checksum
 from aspecd_fr.gallery.codes import Coder
@@ -49,7 +50,8 @@ class SqliteStore:
         with self._file.transaction():
             ids = _listed([person_id for person_id, _ in self._find(names).values()])
             rows = self._file.run(
-                f"SELECT name, template, id, weight, {_PERSON} FROM people JOIN templates USING (id)"
+                f"SELECT name, template, id, weight, {_PERSON}"
+                " FROM people JOIN templates USING (id)"
                 " WHERE id IN (SELECT value FROM json_each(?))",
                 ids,
             )
@@ -118,7 +120,7 @@ class SqliteStore:
     def counts(self) -> dict[Profile, int]:
         with self._file.transaction():
             rows = self._file.run("SELECT suppress, people FROM profiles WHERE people > 0")
-        return {tuple(suppress.split(",")): people for suppress, people in rows}
+        return {tuple(text.split(",")): people for text, people in rows}
 
     def people(self) -> Iterator[Person]:
         last = 0
@@ -149,7 +151,12 @@ class SqliteStore:
 
     def nearest(self, profile: Profile, probes: Matrix, top: int) -> list[Hits]:
         with self._file.transaction():
-            return self._index.nearest(self._known_number(profile) or 0, probes, top)
+            found = self._index.nearest(self._known_number(profile) or 0, probes, top)
+        if self._blocks.rebuilt:
+            with suppress(GalleryError), self.writing():  # a read-only file is still searched
+                self._blocks.repair()
+            self._blocks.rebuilt.clear()
+        return found
 
     def close(self) -> None:
         self._file.close()
@@ -178,7 +185,7 @@ class SqliteStore:
 
     def _profiles(self) -> dict[int, Profile]:
         rows = self._file.run("SELECT id, suppress FROM profiles")
-        return {number: tuple(suppress.split(",")) for number, suppress in rows}
+        return {number: tuple(text.split(",")) for number, text in rows}
 
     def _known_number(self, profile: Profile) -> int | None:
         number: int | None = self._file.one(

@@ -68,7 +68,7 @@ class ModuleSet:
         return self.profiles[profile].rates if profile else self.raw_rates
 
     def recognise(self, templates: Array) -> Profile:
-        """The strictest profile that all rows have, told from their values; none if they are raw."""
+        """The strictest profile that all rows have, told from their values. Raw has none."""
         everywhere, somewhere = set(self._recognising), False
         for rows in chunks(len(templates), 2048):
             values = unit(templates[rows])
@@ -101,7 +101,7 @@ class ModuleSet:
             draft.write_bytes(self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        stored = {"axes": self.axes}
+        stored = {_content_key(self.axes): self.axes}
         profiles = []
         for profile, fitted in self.profiles.items():
             keys = self._array_keys[profile]
@@ -113,6 +113,7 @@ class ModuleSet:
             "ordered": self.ordered,
             "recogniser": asdict(self.recogniser),
             "length": self.length,
+            "axes": _content_key(self.axes),
             "default": self.default,
             "fitted_on": self.fitted_on,
             "raw_rates": asdict(self.raw_rates),
@@ -180,11 +181,11 @@ def _content_key(array: Array) -> str:
 
 
 def _parse(manifest: dict[str, Any], stored: dict[str, Array]) -> ModuleSet:
-    length, axes, default = manifest["length"], stored["axes"], manifest["default"]
+    length, axes, default = manifest["length"], stored[manifest["axes"]], manifest["default"]
     if not 0 < length <= _MAX_LENGTH or axes.ndim != 2 or len(axes) != length:
         raise ValueError("the length of a template is wrong")
-    if not np.isfinite(axes).all():
-        raise ValueError("the axes are not finite")
+    if not np.isfinite(axes).all() or _content_key(axes) != manifest["axes"]:
+        raise ValueError("the axes are damaged")
     profiles = {
         tuple(map(str, entry["suppress"])): FittedProfile(
             {name: stored[key] for name, key in entry["arrays"].items()}, _rates(entry["rates"])
@@ -199,7 +200,7 @@ def _parse(manifest: dict[str, Any], stored: dict[str, Array]) -> ModuleSet:
         profiles=profiles,
         raw_rates=_rates(manifest["raw_rates"]),
         axes=axes,
-        default=None if default is None else tuple(default),
+        default=None if default is None else tuple(map(str, default)),
         fitted_on=tuple(map(int, manifest["fitted_on"])),
     )
     # Arrays are stored under their digests, so a changed byte shows.

@@ -18,6 +18,8 @@ from aspecd_fr.templates import Array, Matrix, unit
 
 ROUTING_TEMPERATURE = 6.0
 LABELLING_TEMPERATURE = 2.0
+STRIPS = 4
+_FAINT = 0.3  # of an even share
 _ROWS = 256  # so that the products of a chunk stay in the processor's cache
 _ROUNDING = 2e-4  # what float16 storage can leave in a direction that is empty
 
@@ -39,17 +41,31 @@ class Core:
     def evidence(self, reduced: Matrix) -> Matrix:
         """Each cell's Gaussian log-likelihood, up to a term that all cells share."""
         a = self._a
-        head = reduced[:, : len(a["router.forms"])]
-        energies = _per_row(head, a["router.forms"]) @ head[:, :, None]
-        return np.asarray(
-            energies[..., 0] @ a["router.mix"] + head @ a["router.linear"] + a["router.bias"]
-        )
+        energies = np.zeros((len(reduced), len(a["router.mix"]), 1), np.float32)
+        # The forms are symmetric, so only their columns from the diagonal down are kept, in strips.
+        for rows in chunks(len(reduced), _ROWS):
+            for strip in (a[f"router.strip{number}"] for number in range(STRIPS)):
+                rest = reduced[rows, -len(strip) :]
+                energies[rows] += _per_row(rest, strip) @ rest[:, : strip.shape[2], None]
+        linear = reduced @ a["router.linear"] + a["router.bias"]
+        return np.asarray(energies[..., 0] @ a["router.mix"] + linear)
 
     def carry(self, reduced: Matrix, weights: Matrix) -> Matrix:
-        """The cells' maps, blended by the routing weights."""
+        """The groups' maps, blended by the routing weights, then those of further attributes."""
         a = self._a
-        blended = (weights @ a["maps.mix"])[:, None] @ _per_row(reduced, a["maps.forms"])
-        return unit(blended[:, 0] + weights @ a["maps.shift"])
+        # Faint weights fade to nothing, so that a row needs only a few of the maps.
+        shares = np.maximum(weights @ a["maps.groups"] - _FAINT / len(a["maps.linear"]), 0)
+        shares /= shares.sum(axis=1, keepdims=True)
+        carried = shares @ a["maps.shift"]
+        for group in np.flatnonzero(shares.any(axis=0)):
+            rows = np.flatnonzero(shares[:, group])
+            carried[rows] += reduced[rows] @ a["maps.linear"][group] * shares[rows, group, None]
+        carried = unit(carried)
+        if "further.gates" in a:
+            gates = weights @ a["further.gates"]
+            stretched = gates[:, None] @ _per_row(carried, a["further.linear"])
+            carried = unit(carried + stretched[:, 0] + gates @ a["further.shift"])
+        return carried
 
     def correct(self, carried: Matrix, weights: Matrix) -> Matrix:
         """The refinement: a shift and a low-rank correction for each group of cells."""
@@ -77,7 +93,7 @@ class Core:
     def guess(self, templates: Matrix) -> dict[str, Array]:
         """The likeliest class of each raw template, for every attribute."""
         parts = [
-            self.evidence(self.reduce(templates[rows])) for rows in chunks(len(templates), _ROWS)
+            self.evidence(self.reduce(templates[rows])) for rows in chunks(len(templates), 2048)
         ]
         evidence = np.concatenate(parts)
         return {
@@ -95,7 +111,7 @@ class TransportModule:
 
     def __call__(self, templates: Matrix) -> Matrix:
         parts = (
-            self.core.protect(templates[rows], self._kept) for rows in chunks(len(templates), _ROWS)
+            self.core.protect(templates[rows], self._kept) for rows in chunks(len(templates), 2048)
         )
         return np.concatenate([templates[:0], *parts])
 

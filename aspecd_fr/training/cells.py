@@ -17,14 +17,17 @@ from aspecd_fr.training.gaussians import Gaussian, pooled, transport_map
 
 MAX_CELLS = 1024
 _MAIN = ("gender", "ethnicity")
-_FEWEST_PEOPLE = 5
+_FEWEST_PEOPLE, _HANDFUL = 5, 25
 # What a prior is worth, in people: a class leans on all faces, and a population on its class.
-_CLASS_PRIOR, _POPULATION_PRIOR, _STRETCH_PRIOR = 60, 500, 600
+_CLASS_PRIOR, _POPULATION_PRIOR, _STRETCH_PRIOR = 60, 300, 600
+# Counting it for more than it is turns down what varies between photos, which lowers the cost.
+_WITHIN_PERSON_WEIGHT = 1.5
 
 
 @dataclass(frozen=True)
 class Cells:
     gaussians: list[Gaussian]
+    by_group: list[Gaussian]
     classes: dict[str, Array]  # each cell's class of each attribute
     groups: Array  # cells that differ only in further attributes share a group
     main: list[str]
@@ -52,7 +55,10 @@ def fit_cells(reduced: Matrix, faces: LabelledTemplates, names: dict[str, list[s
         anchor = rows[main[0]]
     source = np.unique(faces.sources, return_inverse=True)[1]
     keys, group = np.unique(np.c_[*(rows[n] for n in main), source], axis=0, return_inverse=True)
-    large = [g for g in range(len(keys)) if len(set(faces.people[group == g])) >= _FEWEST_PEOPLE]
+    people = np.array([len(set(faces.people[group == g])) for g in range(len(keys))])
+    # A handful of people gets a group only if no other population has their classes.
+    best = [people[(keys[:, :-1] == key[:-1]).all(axis=1)].max() for key in keys]
+    large = np.flatnonzero(people >= np.clip(best, _FEWEST_PEOPLE, _HANDFUL)).tolist()
     further = [name for name in names if name not in main]
     variants = list(itertools.product(*(range(len(names[name])) for name in further)))
     if not 1 < len(large) * len(variants) <= MAX_CELLS:
@@ -67,7 +73,7 @@ def fit_cells(reduced: Matrix, faces: LabelledTemplates, names: dict[str, list[s
         residuals[group == g] -= own[g].mean.astype(np.float32)
     usable = np.isin(group, large)
     effects = {
-        (name, first): _effects(
+        (name, first): class_effects(
             residuals,
             weights,
             np.where(usable & (anchor == first), rows[name], -1),
@@ -76,11 +82,13 @@ def fit_cells(reduced: Matrix, faces: LabelledTemplates, names: dict[str, list[s
         for name in further
         for first in np.unique(keys[large, 0])
     }
-    gaussians, labels = [], []
+    gaussians, by_group, labels = [], [], []
     for number, g in enumerate(large):
         kin = [own[other] for other in large if (keys[other, :-1] == keys[g, :-1]).all()]
         parent = Gaussian(sum(k.count for k in kin), own[g].mean, pooled(kin))
-        base = own[g].towards(parent.towards(everyone, _CLASS_PRIOR).covariance, _POPULATION_PRIOR)
+        prior = parent.towards(everyone, _CLASS_PRIOR).covariance
+        base = _leaning(reduced[group == g], faces.people[group == g], own[g], prior)
+        by_group.append(base)
         for variant in variants:
             mean, covariance = base.mean, base.covariance
             for name, value in zip(further, variant, strict=True):
@@ -89,7 +97,25 @@ def fit_cells(reduced: Matrix, faces: LabelledTemplates, names: dict[str, list[s
             gaussians.append(Gaussian(base.count / len(variants), mean, covariance))
             labels.append((number, *keys[g, :-1], *variant))
     groups, *columns = np.array(labels).T
-    return Cells(gaussians, dict(zip(main + further, columns, strict=True)), groups, main, rows)
+    classes = dict(zip(main + further, columns, strict=True))
+    return Cells(gaussians, by_group, classes, groups, main, rows)
+
+
+def _leaning(rows: Matrix, people: Array, own: Gaussian, prior: Array) -> Gaussian:
+    """Shrink a group's covariance toward its class's, in two parts.
+
+    How one person's photos differ is learned from every photo. How people differ is learned from
+    the people alone, who may be far fewer.
+    """
+    _, person, photos = np.unique(people, return_inverse=True, return_counts=True)
+    means = np.zeros((len(photos), rows.shape[1]), np.float32)
+    np.add.at(means, person, rows / photos[person, None])
+    within = Gaussian.of(rows - means[person], person_weights(people)).covariance
+    repeats, count = len(rows) - len(photos), len(photos)
+    trusted = _WITHIN_PERSON_WEIGHT * within * repeats / (repeats + _POPULATION_PRIOR)
+    trusted += (own.covariance - within) * count / (count + _POPULATION_PRIOR)
+    missing = max(1 - np.trace(trusted) / np.trace(own.covariance), 0.05)
+    return Gaussian(own.count, own.mean, trusted + missing * prior)
 
 
 def _numbered(labels: Array, names: list[str]) -> Array:
@@ -112,7 +138,7 @@ def _completed(reduced: Matrix, classes: Array, anchor: Array) -> Array:
     return completed
 
 
-def _effects(
+def class_effects(
     residuals: Matrix, weights: Array, classes: Array, count: int
 ) -> list[tuple[Array, Array]]:
     """How each class of a further attribute shifts and stretches its cell."""
@@ -124,7 +150,8 @@ def _effects(
     }
     effects: list[tuple[Array, Array]] = [(np.zeros(length), np.eye(length))] * count
     if fitted:
-        common = pooled(list(fitted.values())) + 0.01 * np.eye(length)
+        common = pooled(list(fitted.values()))
+        common += 0.01 * np.trace(common) / length * np.eye(length)
         for value, gaussian in fitted.items():
             stretched = gaussian.towards(common, _STRETCH_PRIOR).covariance
             effects[value] = gaussian.mean, transport_map(common, stretched)

@@ -14,7 +14,7 @@ from aspecd_fr.templates import Matrix, unit
 
 
 def check_method(method: str | type[Method]) -> None:
-    """Fit a method, given by name or class, to made-up faces. Raises `AssertionError` at a fault."""
+    """Fit a method, by name or class, to made-up faces. Raises `AssertionError` at a fault."""
 
     def fresh() -> Method:
         return find_method(method) if isinstance(method, str) else method()

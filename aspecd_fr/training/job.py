@@ -129,7 +129,7 @@ class TrainingJob:
 
 
 def save_modules(modules: ModuleSet, out: str | None) -> Path:
-    """Without `out`, install them. Modules that were there are kept: templates may depend on them."""
+    """Without `out`, install them. Earlier ones are kept: templates may depend on them."""
     folder = Path(out) if out else installed_folder(modules.recogniser)
     path = folder / f"{modules.method}{SUFFIX}"
     if path.exists() and path.read_bytes() != modules.to_bytes():

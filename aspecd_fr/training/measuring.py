@@ -19,10 +19,11 @@ from aspecd_fr.training.gaussians import principal_axes
 from aspecd_fr.training.labels import demographic_groups, mean_by
 
 # Thresholds aim this many times below the stated rate, since a sample of people is not all people.
-MARGIN = 1.5
+MARGIN = 2.5
 _MOST_IN_CROWD = 60_000
 _FEWEST_PAIRS = 500
-_SHARE, _FEWEST, _MOST = 0.1, 60, 1500  # of each population's people
+# People a population, at most a fifth of it. Fewer do where each has many photos.
+_PEOPLE_ASIDE = 1200
 
 
 def set_aside(faces: LabelledTemplates, seed: int) -> Array:
@@ -30,7 +31,8 @@ def set_aside(faces: LabelledTemplates, seed: int) -> Array:
     generator, chosen = np.random.default_rng(seed), []
     for source in np.unique(faces.sources):
         people = np.unique(faces.people[faces.sources == source])
-        count = int(min(np.clip(_SHARE * len(people), _FEWEST, _MOST), len(people) / 3))
+        photos = (faces.sources == source).sum() / len(people)
+        count = int(min(_PEOPLE_ASIDE / photos**1.25, len(people) / 5))
         chosen.append(generator.permutation(people)[:count])
     return np.isin(faces.people, np.concatenate(chosen))
 

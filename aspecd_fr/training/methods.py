@@ -42,7 +42,7 @@ class Aspecd:
         require_extra("train", "torch")
         from aspecd_fr.training.aspecd import fit_autoencoder
 
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for position, attribute in enumerate(suppress):
             key = faces, attribute, options
             if key not in self._fitted:

@@ -18,7 +18,7 @@ from aspecd_fr.training.labels import model_labelled
 def label_photos(
     folder: StrPath, engine: Engine, labeller: Engine, modules: ModuleSet, needed: int
 ) -> LabelledTemplates:
-    """`engine`'s templates, with the labels that `modules` give to `labeller`'s of the same face."""
+    """`engine`'s templates, labelled by `modules` from `labeller`'s of the same faces."""
     photos = [photo for _, photo in filed_photos([folder])]
     found: dict[Engine, list[Matrix | None]] = {}
     for each in dict.fromkeys([engine, labeller]) if len(photos) >= needed else ():
@@ -29,9 +29,9 @@ def label_photos(
     pairs = zip(found.get(engine, ()), found.get(labeller, ()), strict=True)
     usable = [(own, other) for own, other in pairs if own is not None and other is not None]
     if len(usable) < needed:
+        most = len(usable) if found else len(photos)
         raise InputError(
-            f"too few people to train on: {folder} has at most {len(usable) if found else len(photos)}, "
-            f"and {needed} are needed"
+            f"too few people to train on: {folder} has at most {most}, and {needed} are needed"
         )
     own, other = (unit(np.array(column)) for column in zip(*usable, strict=True))
     return replace(model_labelled(other, modules), templates=own)

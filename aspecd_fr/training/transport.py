@@ -5,14 +5,15 @@ import numpy as np
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError
 from aspecd_fr.protection.methods import FitOptions, LabelledTemplates
-from aspecd_fr.protection.transport import ROUTING_TEMPERATURE, Core, softmax, to_json
+from aspecd_fr.protection.transport import ROUTING_TEMPERATURE, STRIPS, Core, softmax, to_json
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.training.cells import Cells, fit_cells, one_hot
+from aspecd_fr.training.cells import Cells, class_effects, fit_cells, one_hot, person_weights
 from aspecd_fr.training.gaussians import pooled, power, principal_axes, share_forms, transport_map
 
 _VARIANCE, _MOST_COMPONENTS = 0.98, 320
-_DROPPED_SHARE, _KEPT_SHARE, _ROUTED_SHARE = 0.05, 0.5, 0.8  # of the components
-_ROUTER_FORMS, MAP_FORMS = 20, 28
+_DROPPED_SHARE, _KEPT_SHARE = 0.05, 0.5  # of the components
+_ROUTER_FORMS = 24
+_FURTHER_GAIN = 1.6  # routing among further classes is unsure, which waters their maps down
 _ROUTER_POOLING = 0.4
 # How long a kept attribute's code is beside the core's 1. A longer one helps to tell people apart,
 # but lets an attacker compare like with like; age's would not help, so it is merely readable.
@@ -29,46 +30,64 @@ def fit_core(faces: LabelledTemplates, options: FitOptions) -> Core:
     cells = fit_cells(reduced, faces, names)
     counts = np.array([gaussian.count for gaussian in cells.gaussians])
     room = faces.templates.shape[1] - sum(map(len, names.values())) - _UNUSED
-    maps, span = _maps(cells, counts, options.strength, room)
-    shifts = -np.einsum("cd,cdk->ck", np.array([g.mean for g in cells.gaussians]), maps)
-    arrays |= _router(cells, counts) | packed_maps(maps, shifts, counts)
-    arrays["counts"] = counts.astype(np.float32)
+    maps, span = _maps(cells, options.strength, room)
+    shifts = -np.einsum("gd,gdk->gk", np.array([group.mean for group in cells.by_group]), maps)
+    arrays |= _router(cells, counts) | {
+        "maps.groups": one_hot(cells.groups).astype(np.uint8),
+        "maps.linear": maps.astype(np.float16),
+        "maps.shift": shifts.astype(np.float32),
+    }
     arrays["output"] = np.linalg.qr(arrays["basis"].astype(float) @ span, "reduced")[0].T
     arrays["output"] *= np.sign(np.diag(arrays["output"] @ arrays["basis"] @ span))[:, None]
     arrays["output"] = arrays["output"].astype(np.float32)
-    arrays["refine.groups"] = _gates(cells)
+    arrays["refine.groups"] = np.c_[arrays["maps.groups"], _further_gates(cells)].astype(np.uint8)
     for name, classes in names.items():
         arrays[f"{name}.cells"] = np.eye(len(classes), dtype=np.uint8)[cells.classes[name]]
-    evidence, carried = route_and_carry(Core(arrays), reduced)
+    evidence = Core(arrays).evidence(reduced)
+    weights = softmax(evidence / ROUTING_TEMPERATURE)
+    arrays |= _further_maps(Core(arrays).carry(reduced, weights), faces, cells)
+    carried = Core(arrays).carry(reduced, weights)
     arrays |= _codes(Core(arrays), faces, cells, evidence)
-    groups = softmax(evidence / ROUTING_TEMPERATURE) @ arrays["refine.groups"]
+    groups = weights @ arrays["refine.groups"]
     return Core(arrays | refine(carried, groups, faces, cells, options))
 
 
-def route_and_carry(core: Core, reduced: Matrix) -> tuple[Matrix, Matrix]:
-    evidence, carried = [], []
-    for rows in chunks(len(reduced), 256):
-        evidence.append(core.evidence(reduced[rows]))
-        carried.append(core.carry(reduced[rows], softmax(evidence[-1] / ROUTING_TEMPERATURE)))
-    return np.concatenate(evidence), np.concatenate(carried)
-
-
-def packed_maps(maps: Array, shifts: Array, counts: Array) -> dict[str, Array]:
-    forms, mix = share_forms(maps, counts, MAP_FORMS)
-    return {
-        "maps.forms": forms.astype(np.float16),
-        "maps.mix": mix.astype(np.float32),
-        "maps.shift": shifts.astype(np.float32),
-    }
-
-
-def _gates(cells: Cells) -> Array:
-    """The sets of cells that get a correction: each group, and each effect of a further attribute."""
-    anchor = cells.classes[cells.main[0]]
-    further = [
-        c * (anchor.max() + 1) + anchor for n, c in cells.classes.items() if n not in cells.main
+def _further(cells: Cells) -> list[tuple[str, int, int]]:
+    """Each class of each further attribute, within each class of the first main one."""
+    return [
+        (name, first, value)
+        for name, classes in cells.classes.items()
+        if name not in cells.main
+        for first in np.unique(cells.classes[cells.main[0]]).tolist()
+        for value in range(classes.max() + 1)
     ]
-    return np.hstack([one_hot(numbers) for numbers in (cells.groups, *further)]).astype(np.uint8)
+
+
+def _further_gates(cells: Cells) -> Array:
+    anchor = cells.classes[cells.main[0]]
+    gates = [(anchor == first) & (cells.classes[n] == value) for n, first, value in _further(cells)]
+    return np.array(gates, np.uint8).reshape(-1, len(anchor)).T
+
+
+def _further_maps(carried: Matrix, faces: LabelledTemplates, cells: Cells) -> dict[str, Array]:
+    """Undo what further attributes do to the carried templates."""
+    if not (further := _further(cells)):
+        return {}
+    weights, anchor = person_weights(faces.people), cells.row_classes[cells.main[0]]
+    centred = carried - weights @ carried / weights.sum()
+    effects = {
+        (name, first): class_effects(
+            centred, weights, np.where(anchor == first, cells.row_classes[name], -1), last + 1
+        )
+        for (name, first), last in {(name, first): value for name, first, value in further}.items()
+    }
+    shifts, stretches = zip(*(effects[name, first][value] for name, first, value in further), strict=True)
+    linear = np.linalg.inv(stretches) - np.eye(carried.shape[1])
+    return {
+        "further.gates": _further_gates(cells),
+        "further.linear": (_FURTHER_GAIN * linear).transpose(1, 0, 2).astype(np.float16),
+        "further.shift": (-_FURTHER_GAIN * np.array(shifts)).astype(np.float32),
+    }
 
 
 def _principal_space(templates: Matrix) -> dict[str, Array]:
@@ -83,42 +102,45 @@ def _principal_space(templates: Matrix) -> dict[str, Array]:
 
 
 def _router(cells: Cells, counts: Array) -> dict[str, Array]:
-    head = round(_ROUTED_SHARE * len(cells.gaussians[0].mean))
-    common = pooled(cells.gaussians)[:head, :head]
-    means = np.array([gaussian.mean[:head] for gaussian in cells.gaussians])
-    own = np.array([gaussian.covariance[:head, :head] for gaussian in cells.gaussians])
+    common = pooled(cells.gaussians)
+    means = np.array([gaussian.mean for gaussian in cells.gaussians])
+    own = np.array([gaussian.covariance for gaussian in cells.gaussians])
     precisions = np.linalg.inv(_ROUTER_POOLING * common + (1 - _ROUTER_POOLING) * own)
     # The forms are found where all directions vary alike, so that none outweighs the others.
     root, inverse_root = power(common, 0.5), power(common, -0.5)
     shared = np.average(precisions, axis=0, weights=counts)
-    forms, mix = share_forms(root @ (precisions - shared) @ root, counts, _ROUTER_FORMS)
+    forms, mix = share_forms(root @ (precisions - shared) @ root, np.sqrt(counts), _ROUTER_FORMS)
     forms = inverse_root @ forms.transpose(1, 0, 2) @ inverse_root
     precisions = shared + np.tensordot(mix, forms, 1)
     linear = np.einsum("cij,cj->ic", precisions, means)
     bias = (np.linalg.slogdet(precisions)[1] - (linear.T * means).sum(axis=1)) / 2
-    return {
-        "router.forms": forms.transpose(1, 0, 2).astype(np.float16),
+    strips = {}
+    for number, columns in enumerate(np.array_split(np.arange(len(common)), STRIPS)):
+        strip = forms[:, columns[0] :, columns].transpose(1, 0, 2).copy()
+        strip[len(columns) :] *= 2  # for their mirror images above the diagonal
+        strips[f"router.strip{number}"] = strip.astype(np.float16)
+    return strips | {
         "router.mix": (-mix.T / 2).astype(np.float32),
         "router.linear": linear.astype(np.float32),
         "router.bias": bias.astype(np.float32),
     }
 
 
-def _maps(cells: Cells, counts: Array, strength: float, room: int) -> tuple[Array, Array]:
-    """Each cell's linear map, and the span in which they all land."""
+def _maps(cells: Cells, strength: float, room: int) -> tuple[Array, Array]:
+    """Each group's linear map, and the span in which they all land."""
+    counts = np.array([gaussian.count for gaussian in cells.gaussians])
     means = np.array([gaussian.mean for gaussian in cells.gaussians])
     length = means.shape[1]
     # Where the cells' means differ most, an error in routing shows most: those directions go.
     spread = (means - counts @ means / counts.sum()) * (counts / (counts + 30))[:, None]
     dropped = max(1, min(round(_DROPPED_SHARE * length), len(means) - 1))
     rest = np.linalg.svd(spread)[2][dropped:].T
-    covariances = rest.T @ np.array([g.covariance for g in cells.gaussians]) @ rest
+    counts = np.array([group.count for group in cells.by_group])
+    covariances = rest.T @ np.array([group.covariance for group in cells.by_group]) @ rest
     kept = int(np.clip(_KEPT_SHARE * length / strength**0.5, 4, min(rest.shape[1], room)))
-    groups = np.unique(cells.groups)
-    by_group = np.array([covariances[cells.groups == group].mean(axis=0) for group in groups])
-    span = _fold(by_group, np.bincount(cells.groups, counts), kept)
+    span = _fold(covariances, counts, kept)
     target = span.T @ np.average(covariances, axis=0, weights=counts) @ span
-    # Each cell fills the span from the directions in which its own faces vary most.
+    # Each group fills the span from the directions in which its own faces vary most.
     fills = covariances @ span
     arrived = fills.transpose(0, 2, 1) @ covariances @ fills
     maps = [rest @ fill @ transport_map(c, target) for fill, c in zip(fills, arrived, strict=True)]

@@ -1,4 +1,4 @@
-"""IVE (Terhörst et al., 2019) and Multi-IVE (Melzi et al., 2023): drop what a forest finds telling."""
+"""IVE (Terhörst et al., 2019) and Multi-IVE (Melzi et al., 2023): drop telling columns."""
 
 from collections.abc import Iterator, Sequence
 

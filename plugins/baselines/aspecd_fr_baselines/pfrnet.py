@@ -1,4 +1,4 @@
-"""PFRNet (Bortolato et al., 2020): the paper's autoencoder, of which the identity part is compared."""
+"""PFRNet (Bortolato et al., 2020): the paper's autoencoder, compared by its identity part."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from aspecd_fr_baselines.affine import Affine, AffineMethod, affine
 
 
 class PFRNet(AffineMethod):
-    """At strength 1, as published: 496 of 512 values for identity. More strength leaves it fewer."""
+    """At strength 1, as published: 496 of 512 values for identity. More strength leaves fewer."""
 
     def fit(self, faces: LabelledTemplates, suppress: Sequence[str], options: FitOptions) -> Affine:
         templates, classes = faces.labelled(suppress[0])

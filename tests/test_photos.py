@@ -1,0 +1,195 @@
+import io
+import os
+import struct
+import sys
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageFilter
+from support import COMMAND, process, skimage_photo
+
+from aspecd_fr import PhotoError
+from aspecd_fr.faces.engine import Job, load_engine
+from aspecd_fr.faces.folders import filed_photos
+from aspecd_fr.faces.photos import MAX_FILE_BYTES, Picture
+from aspecd_fr.templates import unit
+
+Turn = Image.Transpose
+
+
+def analyse(photo, **options):
+    return next(load_engine().analyse([Job(photo, **options)]))
+
+
+def likeness(photo, other):
+    found = analyse(photo), analyse(other)
+    assert not found[0].reason, found[0].reason
+    return float(unit(found[0].faces[0].template) @ unit(found[1].faces[0].template))
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *((kind, "RGB") for kind in ("HEIF", "WEBP", "AVIF", "PNG", "TIFF", "BMP", "GIF", "JPEG2000")),
+        *(("JPEG", mode) for mode in ("L", "CMYK")),
+        *(("PNG", mode) for mode in ("P", "RGBA", "LA")),
+        ("TIFF", "CMYK"),
+    ],
+)
+def test_formats_and_modes(portrait, tmp_path, kind, mode):
+    image = Image.open(portrait)
+    (tmp_path / "фото 1.TXT").write_bytes(saved(image.quantize() if mode == "P" else image.convert(mode), kind))
+    assert likeness(tmp_path / "фото 1.TXT", portrait) > 0.88
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("flags", [cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE])
+def test_sixteen_bits(portrait, suffix, flags):
+    pixels = cv2.imread(str(portrait), flags)
+    assert likeness(cv2.imencode(suffix, pixels.astype(np.uint16) * 257)[1].tobytes(), pixels) > 0.99
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize(
+    ("orientation", "turn"),
+    [
+        (2, Turn.FLIP_LEFT_RIGHT),
+        (3, Turn.ROTATE_180),
+        (4, Turn.FLIP_TOP_BOTTOM),
+        (5, Turn.TRANSPOSE),
+        (6, Turn.ROTATE_90),
+        (7, Turn.TRANSVERSE),
+        (8, Turn.ROTATE_270),
+    ],
+)
+def test_exif_orientation(portrait, kind, orientation, turn):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = saved(Image.open(portrait).transpose(turn), kind, exif=exif.tobytes())
+    pixels, clean = Picture(content).pixels(1)[0], cv2.imread(str(portrait))
+    assert np.abs(pixels.astype(int) - clean).mean() < 6
+
+
+@pytest.mark.parametrize("turn", [Turn.ROTATE_90, Turn.ROTATE_180, Turn.ROTATE_270])
+def test_a_scan_with_no_orientation(people, group_photo, turn):
+    for photo in people.glob("*/a.jpg"):
+        assert likeness(Image.open(photo).transpose(turn), photo) > 0.97
+    boxes = [
+        [face.box for face in analyse(photo, every_face=True).faces]
+        for photo in (Image.open(group_photo).transpose(turn), group_photo)
+    ]
+    assert np.abs(np.subtract(*boxes)).max() < 6
+
+
+def test_near_far_and_huge(portrait):
+    image = Image.open(portrait)
+    close = image.crop(analyse(portrait).faces[0].box).resize((900, 1100))
+    far = Image.new("RGB", (4000, 3000), "grey")
+    far.paste(image.resize((160, 150)), (3100, 400))
+    huge = image.resize((7200, 6750))
+    for changed, least in ((close, 0.8), (far, 0.8), (huge, 0.95)):
+        assert likeness(saved(changed, "JPEG", quality=92), portrait) > least
+
+
+def test_every_kind_of_photo_argument(portrait):
+    for photo in (str(portrait), portrait.read_bytes(), cv2.imread(str(portrait)), Image.open(portrait)):
+        assert likeness(photo, portrait) > 0.999
+
+
+def test_a_group_is_ambiguous_until_a_face_is_chosen(group_photo, people):
+    assert "ambiguous: 6 faces" in analyse(group_photo).reason
+    chosen = analyse(group_photo, face=3).faces[0].template
+    assert unit(chosen) @ unit(analyse(people / "p2" / "a.jpg").faces[0].template) > 0.9
+    assert "shows 6" in analyse(group_photo, face=7).reason
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_people_side_by_side_are_ambiguous(people, count):
+    faces = [cv2.resize(cv2.imread(str(people / f"p{n}" / "a.jpg")), (180, 210)) for n in range(count)]
+    assert "ambiguous" in analyse(np.hstack(faces)).reason
+
+
+def test_poor_photos_have_their_reason(portrait, tmp_path):
+    image = Image.open(portrait)
+    reasons = {
+        "no face": skimage_photo("coffee.png"),
+        "too small": image.resize((56, 52), Image.LANCZOS),
+        "too blurred": image.filter(ImageFilter.GaussianBlur(5)),
+        "damaged": portrait.read_bytes()[:4000],
+        "known format": b"not a photo",
+        "cannot be read": tmp_path / "missing.jpg",
+        "not a file": tmp_path,
+        "not a photo": np.zeros((3, 4, 5)),
+    }
+    for reason, photo in reasons.items():
+        assert reason in (analyse(photo).reason or "accepted")
+    for shape in ((1, 1, 3), (2, 9000, 3), (9000, 2, 3)):
+        assert analyse(np.zeros(shape, np.uint8)).reason == "no face found"
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP"]), st.data())
+def test_damaged_files_decode_or_are_refused(kind, data):
+    content = bytearray(saved(skimage_photo("coffee.png").resize((24, 16)), kind))
+    for _ in range(3):
+        content[data.draw(st.integers(0, min(len(content) - 1, 200)))] = data.draw(st.integers(0, 255))
+    try:
+        pixels = Picture(bytes(content)).overview(160)[0]
+    except PhotoError as error:
+        assert str(error)
+    else:
+        assert pixels.dtype == np.uint8 and pixels.shape[2] == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory limits")
+def test_input_past_the_limits_is_refused_within_little_memory(tmp_path, portrait):
+    import resource
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    for name, side in (("wide.png", 13_200), ("vast.png", 100_000)):
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+        (tmp_path / name).write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b""))
+    with (tmp_path / "heavy.jpg").open("wb") as file:
+        file.truncate(20 * MAX_FILE_BYTES)
+    os.mkfifo(tmp_path / "pipe.jpg")
+    ran = process(
+        *COMMAND,
+        *("embed", tmp_path, portrait, "--out", tmp_path / "out.npy", "--json"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30)),
+        timeout=120,
+    )
+    assert [line["reason"] for line in ran.lines] == [
+        "the file is larger than the limit of 512 MiB",
+        "not a file",
+        "the photo is larger than the limit of 170 megapixels",
+        "the photo is larger than the limit of 170 megapixels",
+        None,
+    ]
+
+
+def test_too_many_faces_are_refused(group_photo, monkeypatch):
+    monkeypatch.setattr("aspecd_fr.faces.detector.MAX_FACES", 5)
+    assert "limit of 5 faces" in analyse(group_photo, every_face=True).reason
+
+
+def test_folders(tmp_path):
+    for name in ("a/1.jpg", "a/deep/er/2", "a/Thumbs.db", "b/.DS_Store", "b/3.PNG", "c.jpg", "notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a" / "deep" / "up").symlink_to(tmp_path)
+    (tmp_path / "b" / "again").symlink_to(tmp_path / "b")
+    (tmp_path / "b" / "self").symlink_to(tmp_path / "b" / "self")
+    filed = [(person, path.relative_to(tmp_path).as_posix()) for person, path in filed_photos([tmp_path])]
+    assert filed == [("a", "a/1.jpg"), ("a", "a/deep/er/2"), ("b", "b/3.PNG"), ("c", "c.jpg")]

@@ -1,0 +1,89 @@
+"""The shipped modules, on people whom they were not fitted to."""
+
+import json
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from support import COMMAND, cli, process
+
+from aspecd_fr import Entry, Gallery, Protector
+from aspecd_fr.audit.recognition import Scores
+from aspecd_fr.protection.impostors import score_counts, share_above
+from aspecd_fr.training.labels import demographic_groups, read_labelled
+
+
+@pytest.fixture(scope="module")
+def dev(shared):
+    stem = shared / "templates" / "w600k_mbf"
+    faces = read_labelled(np.load(stem / "dev.npy"), stem / "dev.csv", [])
+    return {source: faces.take(faces.sources == source) for source in np.unique(faces.sources)}
+
+
+def test_leakage_by_the_independent_measure(shared):
+    command = shlex.join([*COMMAND, "protect", "{in}", "{out}"])
+    ran = process(sys.executable, shared.parent / "bin" / "leakage", command)
+    figures = json.loads(ran.out.splitlines()[-1])
+    assert min(figures["sr_gender"], figures["sr_ethnicity"]) >= 0.65
+    assert figures["fnmr@1e-2_ratio"] <= 1.55
+
+
+@pytest.mark.parametrize("method", ["transport", "aspecd"])
+@pytest.mark.parametrize("suppress", ["ethnicity,gender", "gender", "ethnicity", "age,ethnicity,gender"])
+def test_false_match_rates_hold_in_each_population(dev, method, suppress):
+    protect = Protector(suppress, method=method)
+    for faces in dev.values():
+        alike = score_counts(np.asarray(protect(faces.templates)), faces.people, demographic_groups(faces))[0]
+        for rate in (1e-2, 1e-3, 1e-4):
+            assert share_above(alike, protect.threshold(rate)) <= rate
+
+
+@pytest.mark.parametrize("method", ["transport", "aspecd"])
+def test_profiles_and_raw_templates_compare_directly(dev, method):
+    faces = dev["bfw"].take(np.arange(0, len(dev["bfw"]), 3))
+    both = np.asarray(Protector(method=method)(faces.templates))
+    for other in ("none", "gender", "ethnicity"):
+        others = np.asarray(Protector(other, method=method)(faces.templates))
+        assert Scores(*score_counts(both, faces.people, others=others)).errors()["eer"] < 0.12
+
+
+def test_search_holds_its_rate_in_each_population(dev, tmp_path):
+    named = searches = 0
+    for source, faces in dev.items():
+        people, first = np.unique(faces.people, return_index=True)
+        absent = ~np.isin(faces.people, people[::2])
+        with Gallery(tmp_path / source) as gallery:
+            gallery.enroll_templates(people[::2], faces.templates[first[::2]])
+            matches = gallery.search_templates(faces.templates[absent], top=1)
+        named += sum(match.person is not None for match in matches)
+        searches += len(matches)
+        print(source, len(people[::2]), named, searches)
+    assert named <= 2e-3 * searches  # twice the rate: a handful of events is expected
+
+
+def test_lfw_pairs(shared):
+    ran = cli("verify", "--pairs", shared / "lfw" / "pairs.csv", "--json")
+    truths = [line.endswith(",1") for line in (shared / "lfw/pairs.csv").read_text().splitlines()[1:]]
+    right = [line["match"] is truth for line, truth in zip(ran.lines, truths, strict=True)]
+    assert np.mean(right) >= 0.975
+
+
+def test_lfw_search(shared, tmp_path):
+    folders = [sorted(folder.iterdir()) for folder in sorted((shared / "lfw/photos").iterdir())]
+    pairs = [photos[:2] for photos in folders if len(photos) > 1]
+    with Gallery(tmp_path / "g") as gallery:
+        list(gallery.enroll_many(Entry(first.parent.name, first) for first, _ in pairs[::2]))
+        central = [
+            min(faces, key=lambda face: abs(np.reshape(face.box, (2, 2)).mean(axis=0) - 125).sum())
+            for faces in gallery.search_many([second for _, second in pairs])
+        ]
+    known = list(zip(central[::2], (first.parent.name for first, _ in pairs[::2]), strict=True))
+    assert np.mean([match.candidates[0].person == name for match, name in known]) >= 0.97
+    assert np.mean([match.person == name for match, name in known]) >= 0.9
+    assert sum(match.person is not None for match in central[1::2]) <= 1
+
+
+def test_lfw_enrolment_refuses_little(shared, tmp_path):
+    lines = cli("enroll", tmp_path / "g", shared / "lfw" / "photos", "--json").lines
+    assert sum(line["status"] == "skipped" for line in lines) <= 0.01 * len(lines)
