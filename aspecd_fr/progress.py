@@ -15,7 +15,9 @@ def track(items: Iterable[T], what: str, total: int | None = None, unit: str = "
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 10  # a log file should not fill with bars
-    bar: Iterable[T] = tqdm(items, what, total, False, unit=f" {unit}", mininterval=interval, delay=1)
+    bar: Iterable[T] = tqdm(
+        items, what, total, False, unit=f" {unit}", mininterval=interval, delay=1
+    )
     return iter(bar)
 
 

@@ -75,7 +75,9 @@ def read_table(path: StrPath, required: Sequence[str]) -> Table:
     for name in required:
         for number, cell in enumerate(table.columns[name]):
             if "\n" in cell:
-                raise table.error(number, f"a {name} runs over several lines; is a quote left open?")
+                raise table.error(
+                    number, f"a {name} runs over several lines; is a quote left open?"
+                )
     return table
 
 

@@ -19,7 +19,9 @@ rows = [np.flatnonzero(faces.people == name) for name in names[photos >= 10]]
 protected = np.asarray(Protector()(faces.templates))
 enrolled = protected[[own[:5] for own in rows]]
 probes = protected[np.concatenate([own[5:] for own in rows])]
-mated = np.repeat(np.arange(len(rows)), [len(own) - 5 for own in rows])[:, None] == np.arange(len(rows))
+mated = np.repeat(np.arange(len(rows)), [len(own) - 5 for own in rows])[:, None] == np.arange(
+    len(rows)
+)
 male, fold = faces.labels["gender"][[own[0] for own in rows]] == "male", np.arange(len(rows)) % 4
 
 
@@ -35,7 +37,11 @@ def worst_auc(stored):
     return np.mean(aucs, axis=0).max()
 
 
-options = {"one photo": enrolled[:, :1], "five fused": unit(enrolled.sum(axis=1))[:, None], "five kept": enrolled}
+options = {
+    "one photo": enrolled[:, :1],
+    "five fused": unit(enrolled.sum(axis=1))[:, None],
+    "five kept": enrolled,
+}
 for name, stored in options.items():
     scores = np.einsum("nd,pkd->npk", probes, stored, optimize=True).max(axis=2)
     misses = np.mean(scores[mated] < np.quantile(scores[~mated], 0.999))

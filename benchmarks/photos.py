@@ -57,7 +57,9 @@ def enroll(folder, work):
     )
     count = len(list(folder.rglob("*.jpg")))
     for name, own in taken.items():
-        print(f"{count} photos, {name}: {count / own:.0f} a second, {taken['tuned'] / own:.2f} x tuned")
+        print(
+            f"{count} photos, {name}: {count / own:.0f} a second, {taken['tuned'] / own:.2f} x tuned"
+        )
 
 
 def phone(folder, work):
@@ -69,7 +71,9 @@ def phone(folder, work):
         wide = cv2.copyMakeBorder(cv2.imread(str(path)), 0, 0, 42, 42, cv2.BORDER_REFLECT_101)
         (work / "phone" / str(number)).mkdir(parents=True)
         large = cv2.add(cv2.resize(wide, (4032, 3024)), grain)
-        cv2.imwrite(str(work / "phone" / str(number) / "a.jpg"), large, [cv2.IMWRITE_JPEG_QUALITY, 92])
+        cv2.imwrite(
+            str(work / "phone" / str(number) / "a.jpg"), large, [cv2.IMWRITE_JPEG_QUALITY, 92]
+        )
     enroll(work / "phone", work)
 
 

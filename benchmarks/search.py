@@ -14,7 +14,9 @@ from common import COMMAND, Crowd, peak_megabytes, run, seconds
 from aspecd_fr import Gallery, Protector
 
 PART = 100_000
-FIRST_SEARCH = "import sys, numpy, aspecd_fr; aspecd_fr.Gallery(sys.argv[1]).search_templates(numpy.ones(512))"
+FIRST_SEARCH = (
+    "import sys, numpy, aspecd_fr; aspecd_fr.Gallery(sys.argv[1]).search_templates(numpy.ones(512))"
+)
 
 
 def each(search, probes):
@@ -46,7 +48,9 @@ def peers(crowd, parts, ours):
     for number in range(parts):
         flat.add(crowd.part(number, PART))
     exact, _, _ = each(lambda probe: flat.search(probe[None], 5), crowd.probes[:20])
-    print(f"exact FAISS on raw templates: {exact:.0f} ms; {exact / ours[0]:.0f} x our mean, {exact / ours[1]:.0f} x our median")
+    print(
+        f"exact FAISS on raw templates: {exact:.0f} ms; {exact / ours[0]:.0f} x our mean, {exact / ours[1]:.0f} x our median"
+    )
     truth = flat.search(crowd.probes, 1)[1][:, 0]
     for kind in ("PCA256,RR,PQ64x4fs", "PCA256,RR,PQ128x4fs"):
         coded = faiss.index_factory(512, kind, faiss.METRIC_INNER_PRODUCT)
@@ -55,7 +59,9 @@ def peers(crowd, parts, ours):
             coded.add(flat.reconstruct_n(number * PART, PART))
         refined = faiss.IndexRefine(coded, flat)
         for refined.k_factor in (20, 100, 500, 2000):
-            mean, _, found = each(lambda p, index=refined: index.search(p[None], 5)[1][0, 0], crowd.probes)
+            mean, _, found = each(
+                lambda p, index=refined: index.search(p[None], 5)[1][0, 0], crowd.probes
+            )
             if np.mean(found == truth) >= 0.99:
                 break
         print(f"FAISS {kind}, re-ranked: {mean:.1f} ms at recall {np.mean(found == truth):.3f}")
@@ -66,18 +72,31 @@ def main(templates, labels, people=1_000_000):
     with tempfile.TemporaryDirectory() as work, Gallery(Path(work, "g")) as gallery:
         path, taken = Path(work, "g"), 0
         for number in range(parts):
-            rows, names = crowd.part(number, PART), map(str, range(number * PART, (number + 1) * PART))
+            rows, names = (
+                crowd.part(number, PART),
+                map(str, range(number * PART, (number + 1) * PART)),
+            )
             taken += seconds(lambda rows=rows, names=names: gallery.enroll_templates(names, rows))
-        print(f"enrolled {parts * PART:,} in {taken:.0f} s; {path.stat().st_size / 1e9:.1f} GB on disk")
-        print(f"a new process's first search: {seconds(lambda: run(sys.executable, '-c', FIRST_SEARCH, path)):.2f} s")
+        print(
+            f"enrolled {parts * PART:,} in {taken:.0f} s; {path.stat().st_size / 1e9:.1f} GB on disk"
+        )
+        print(
+            f"a new process's first search: {seconds(lambda: run(sys.executable, '-c', FIRST_SEARCH, path)):.2f} s"
+        )
         print(f"info: {seconds(lambda: run(*COMMAND, 'info', path)):.2f} s")
         gallery.search_templates(crowd.probes[0])
         truth = true_best(path, np.r_[crowd.strangers, crowd.probes]).reshape(2, -1)
-        for kind, probes, best in zip(("strangers", "enrolled"), (crowd.strangers, crowd.probes), truth, strict=True):
+        for kind, probes, best in zip(
+            ("strangers", "enrolled"), (crowd.strangers, crowd.probes), truth, strict=True
+        ):
             ours = each(lambda p: int(gallery.search_templates(p)[0].candidates[0].person), probes)
-            print(f"{kind}: mean {ours[0]:.1f} ms, median {ours[1]:.1f} ms, recall {np.mean(ours[2] == best):.3f}")
+            print(
+                f"{kind}: mean {ours[0]:.1f} ms, median {ours[1]:.1f} ms, recall {np.mean(ours[2] == best):.3f}"
+            )
         print(f"forget one: {1000 * seconds(lambda: gallery.forget('5')):.0f} ms")
-        print(f"add one: {1000 * seconds(lambda: gallery.enroll_templates('new', crowd.strangers[0])):.0f} ms")
+        print(
+            f"add one: {1000 * seconds(lambda: gallery.enroll_templates('new', crowd.strangers[0])):.0f} ms"
+        )
         print(f"peak memory: {peak_megabytes():.0f} MB", flush=True)
     if parts <= 10:
         peers(crowd, parts, ours)

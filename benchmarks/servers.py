@@ -28,7 +28,9 @@ def postgres(url, templates, labels, people=1_000_000):
         for number in range(parts):
             rows, ids = crowd.part(number, PART), range(number * PART, (number + 1) * PART)
             protected = Protector()(rows)
-            taken += seconds(lambda a=protected, ids=ids: gallery.enroll_templates(map(str, ids), a))
+            taken += seconds(
+                lambda a=protected, ids=ids: gallery.enroll_templates(map(str, ids), a)
+            )
             scores["raw"].append(probes @ rows.T)
             scores["protected"].append(np.asarray(Protector()(probes) @ protected.T))
             with peer.cursor().copy("COPY raw FROM STDIN (FORMAT BINARY)") as copy:
@@ -36,25 +38,38 @@ def postgres(url, templates, labels, people=1_000_000):
                 for own, row in zip(ids, rows.astype(">f4"), strict=True):
                     copy.write_row((own, struct.pack(">HH", 512, 0) + row.tobytes()))
         truth = {name: np.hstack(own).argmax(axis=1) for name, own in scores.items()}
-        size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('aspecd_fr.people')"
-        print(f"stored and indexed in {taken:.0f} s; {peer.execute(size).fetchone()[0] / 10**9:.1f} GB")
+        size = (
+            "SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('aspecd_fr.people')"
+        )
+        print(
+            f"stored and indexed in {taken:.0f} s; {peer.execute(size).fetchone()[0] / 10**9:.1f} GB"
+        )
 
         def ours(probe):
             return int(gallery.search_templates(probe)[0].candidates[0].person)
 
         each(ours, crowd.strangers[:2])
         mean, median, found = each(ours, probes)
-        print(f"ours: mean {mean:.0f} ms, median {median:.0f} ms, recall {np.mean(found == truth['protected']):.2f}")
+        print(
+            f"ours: mean {mean:.0f} ms, median {median:.0f} ms, recall {np.mean(found == truth['protected']):.2f}"
+        )
         print(f"ours, strangers: mean {each(ours, crowd.strangers[:10])[0]:.0f} ms")
         print(f"forget one: {seconds(lambda: gallery.forget('5')):.1f} s", flush=True)
         peer.execute("SET maintenance_work_mem = '2GB'; SET enable_seqscan = off; SET jit = off")
-        peer.execute(f"CREATE INDEX ON raw USING ivfflat (template vector_ip_ops) WITH (lists = {parts * 100})")
+        peer.execute(
+            f"CREATE INDEX ON raw USING ivfflat (template vector_ip_ops) WITH (lists = {parts * 100})"
+        )
         query = "SELECT id FROM raw ORDER BY template <#> %s::text::vector LIMIT 5"
         for share in (0.1, 0.3, 0.6, 1):
             peer.execute(f"SET ivfflat.probes = {round(share * parts * 100)}")
-            own, _, found = each(lambda p: peer.execute(query, [str(p.tolist())]).fetchone()[0], probes)
+            own, _, found = each(
+                lambda p: peer.execute(query, [str(p.tolist())]).fetchone()[0], probes
+            )
             recall = np.mean(found == truth["raw"])
-            print(f"pgvector, {share:.0%} of lists: {own:.0f} ms, recall {recall:.2f}, {own / mean:.1f} x ours", flush=True)
+            print(
+                f"pgvector, {share:.0%} of lists: {own:.0f} ms, recall {recall:.2f}, {own / mean:.1f} x ours",
+                flush=True,
+            )
             if recall >= 0.99:
                 break
 
@@ -66,15 +81,31 @@ def ray(folder):
     photos = sorted(Path(folder).resolve().rglob("*.jpg"))
     with tempfile.TemporaryDirectory() as work:
         manifest = Path(work, "m.csv")
-        write_table(manifest, ["person", "photo"], ((str(n), str(photos[n % len(photos)])) for n in range(10_000)))
-        local = seconds(lambda: run(*COMMAND, "enroll", Path(work, "local"), "--manifest", manifest))
+        write_table(
+            manifest,
+            ["person", "photo"],
+            ((str(n), str(photos[n % len(photos)])) for n in range(10_000)),
+        )
+        local = seconds(
+            lambda: run(*COMMAND, "enroll", Path(work, "local"), "--manifest", manifest)
+        )
         node = {"num_cpus": os.cpu_count() // 2, "node_ip_address": "127.0.0.1"}
         cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
         cluster.add_node(**node)
-        words = *COMMAND, "enroll", Path(work, "ray"), "--manifest", manifest, "--ray", cluster.address
+        words = (
+            *COMMAND,
+            "enroll",
+            Path(work, "ray"),
+            "--manifest",
+            manifest,
+            "--ray",
+            cluster.address,
+        )
         spread = seconds(lambda: run(*words))
         cluster.shutdown()
-    print(f"local {1e4 / local:.0f} photos/s; Ray {1e4 / spread:.0f}, which is {local / spread:.0%}")
+    print(
+        f"local {1e4 / local:.0f} photos/s; Ray {1e4 / spread:.0f}, which is {local / spread:.0%}"
+    )
 
 
 if __name__ == "__main__":

@@ -12,4 +12,6 @@ fit, fit_labels, test, test_labels, out, *options = sys.argv[1:]
 tool, glasses = [sys.executable, "-m", "aspecd_fr"], ["--suppress", "glasses", "--out", out]
 
 subprocess.run([*tool, "train", fit, "--labels", fit_labels, *glasses, *options], check=True)
-subprocess.run([*tool, "audit", test, "--labels", test_labels, "--modules", out, *glasses], check=True)
+subprocess.run(
+    [*tool, "audit", test, "--labels", test_labels, "--modules", out, *glasses], check=True
+)

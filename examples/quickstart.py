@@ -14,7 +14,9 @@ def shipped(package, path):
 
 def run(command, expect=0):
     print(f"\n$ aspecd-fr {command}", flush=True)
-    code = subprocess.run([sys.executable, "-m", "aspecd_fr", *command.split()], cwd=work).returncode
+    code = subprocess.run(
+        [sys.executable, "-m", "aspecd_fr", *command.split()], cwd=work
+    ).returncode
     if code != expect:
         sys.exit(code or 2)
 

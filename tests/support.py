@@ -97,7 +97,9 @@ def labelled_set(folder, name, people, seed, length=96):
         (f"{name}{p}", ("female", "male")[g], ("no", "yes")[s])
         for p, g, s in zip(person, gender, glasses, strict=True)
     ]
-    return folder / f"{name}.npy", write_csv(folder / f"{name}.csv", ["person", "gender", "glasses"], rows)
+    return folder / f"{name}.npy", write_csv(
+        folder / f"{name}.csv", ["person", "gender", "glasses"], rows
+    )
 
 
 def other_recogniser(pack, folder):

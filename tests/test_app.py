@@ -100,13 +100,17 @@ def test_a_recogniser_alone_with_a_saved_protector(root, image, tmp_path):
     Protector("gender", method="aspecd").save(tmp_path / "saved")
     aspecd_fr.protect(recogniser, protector=Protector.load(tmp_path / "saved"))
     for each in (recogniser, pickle.loads(pickle.dumps(recogniser))):
-        assert np.allclose(each.get_feat(crop), Protector("gender", method="aspecd")(raw), atol=1e-4)
+        assert np.allclose(
+            each.get_feat(crop), Protector("gender", method="aspecd")(raw), atol=1e-4
+        )
 
 
 def test_allowed_modules(root, image):
     both = aspecd_fr.protect(make_app(root, allowed_modules=["detection", "recognition"]))
     assert both.get(image)[0].embedding.suppress == ("ethnicity", "gender")
-    (face,) = aspecd_fr.protect(make_app(root, allowed_modules=["detection", "genderage"])).get(image)
+    (face,) = aspecd_fr.protect(make_app(root, allowed_modules=["detection", "genderage"])).get(
+        image
+    )
     assert (face.embedding, face.gender, face.age) == (None, None, 42)
     with pytest.raises(InputError, match="no embedding"):
         Protector()(face)

@@ -26,7 +26,10 @@ def faces(files):
 def test_nobody_is_in_two_folds(faces):
     (population,) = populations(faces, 0)
     assert len(set(zip(population.faces.people, population.folds, strict=True))) == 240
-    assert np.bincount(population.folds[population.faces.labels["gender"] == "male"]).tolist() == [90] * 4
+    assert (
+        np.bincount(population.folds[population.faces.labels["gender"] == "male"]).tolist()
+        == [90] * 4
+    )
 
 
 def test_attackers_find_what_is_there_and_nothing_else(faces):
@@ -38,10 +41,14 @@ def test_attackers_find_what_is_there_and_nothing_else(faces):
         "means only": keeping([*range(24), *range(28, 96)]),
         "faint": keeping(range(28, 96), scale=0.05),
     }
-    results = run_audit(faces, [Subject(name, ("gender",), case, ()) for name, case in cases.items()])
+    results = run_audit(
+        faces, [Subject(name, ("gender",), case, ()) for name, case in cases.items()]
+    )
     erased, means, faint = (
         {name: figure["value"] for name, figure in leak["protected"]["aucs"].items()}
-        for leak in (m["populations"]["everyone"]["attributes"]["gender"] for m in results["methods"])
+        for leak in (
+            m["populations"]["everyone"]["attributes"]["gender"] for m in results["methods"]
+        )
     )
     assert max(erased.values()) < 0.66
     assert means["logistic"] < 0.62 and means["quadratic"] > 0.9
@@ -61,7 +68,10 @@ def test_methods_side_by_side(files, tmp_path):
     words = "audit", files[1][0], "--labels", hostile, "--suppress", "gender", "--out", tmp_path
     ran = cli(*words, "--fit", *files[0], "--method", "transport,aspecd", "--strengths", "1,0.3")
     assert ran.code == 0, ran.err
-    results, page = json.loads((tmp_path / "results.json").read_text()), (tmp_path / "report.html").read_text()
+    results, page = (
+        json.loads((tmp_path / "results.json").read_text()),
+        (tmp_path / "report.html").read_text(),
+    )
     assert [(m["name"], m["strength"]) for m in results["methods"]][:3] == [
         ("transport", 1),
         ("transport", 0.3),
@@ -69,7 +79,11 @@ def test_methods_side_by_side(files, tmp_path):
     ]
     assert results["methods"][0]["headline"]["attributes"]["gender"]["paper"]["sr"]["value"] > 0.6
     assert [table["matched"] for table in results["matched"]] == ["eer", "auc gender"]
-    assert page.count("data:image/png") == 5 and "<script" not in page and "http" not in page.replace("http-equiv", "").split("<img")[0]
+    assert (
+        page.count("data:image/png") == 5
+        and "<script" not in page
+        and "http" not in page.replace("http-equiv", "").split("<img")[0]
+    )
     assert page.index("The worst attacker") < page.index("<img")
 
 
@@ -91,6 +105,9 @@ def test_without_labels(shared, tmp_path):
     np.save(tmp_path / "raw.npy", np.load(shared / "templates/w600k_mbf/dev.npy")[::16])
     ran = cli("audit", tmp_path / "raw.npy", "--out", tmp_path / "out", "--json")
     (line,) = ran.lines
-    assert line["labels"] == "model-labelled" and "model-labelled" in (tmp_path / "out/report.html").read_text()
+    assert (
+        line["labels"] == "model-labelled"
+        and "model-labelled" in (tmp_path / "out/report.html").read_text()
+    )
     gender = line["headline"]["attributes"]["gender"]["one_template"]
     assert gender["raw_auc"]["value"] > 0.9 and gender["auc"]["value"] < 0.75

@@ -11,7 +11,12 @@ import aspecd_fr
 def gallery(tmp_path, people):
     ran = cli("enroll", tmp_path / "g", people, "--json")
     assert ran.code == 0
-    first = {"photo": str(people / "p0" / "a.jpg"), "person": "p0", "status": "enrolled", "reason": None}
+    first = {
+        "photo": str(people / "p0" / "a.jpg"),
+        "person": "p0",
+        "status": "enrolled",
+        "reason": None,
+    }
     assert ran.lines[0] == first and len(ran.lines) == 12
     return tmp_path / "g"
 
@@ -48,10 +53,18 @@ def test_records(gallery):
 
 
 def test_a_manifest_gives_each_persons_consent(tmp_path, people, group_photo, no_face):
-    rows = [("007", people / "p0/a.jpg", "Gender; age", ""), ("b", group_photo, "", 2), ("c", no_face, "", "")]
+    rows = [
+        ("007", people / "p0/a.jpg", "Gender; age", ""),
+        ("b", group_photo, "", 2),
+        ("c", no_face, "", ""),
+    ]
     manifest = write_csv(tmp_path / "m.csv", ["Person", "Photo", "Suppress", "Face"], rows)
-    assert cli("enroll", tmp_path / "g", "--manifest", manifest, "--suppress", "ethnicity").code == 3
-    listed = {line["person"]: line["suppress"] for line in cli("list", tmp_path / "g", "--json").lines}
+    assert (
+        cli("enroll", tmp_path / "g", "--manifest", manifest, "--suppress", "ethnicity").code == 3
+    )
+    listed = {
+        line["person"]: line["suppress"] for line in cli("list", tmp_path / "g", "--json").lines
+    }
     assert listed == {"007": ["age", "gender"], "b": ["ethnicity"]}
     assert cli("search", tmp_path / "g", people / "p1/b.jpg", "--json").lines[0]["person"] == "b"
 
@@ -63,7 +76,9 @@ def test_embed_enrol_and_search_templates(tmp_path, people):
     cli("embed", people, "--out", raw).refused("already exists")
     assert cli("enroll", tmp_path / "g", "--templates", raw, "--labels", labels).code == 0
     lines = cli("search", tmp_path / "g", "--templates", raw, "--json").lines
-    assert [(line["row"], line["person"]) for line in lines] == [(n, f"p{n // 2}") for n in range(12)]
+    assert [(line["row"], line["person"]) for line in lines] == [
+        (n, f"p{n // 2}") for n in range(12)
+    ]
 
 
 def test_verify(people, group_photo, no_face, tmp_path):
@@ -76,7 +91,12 @@ def test_verify(people, group_photo, no_face, tmp_path):
     with pytest.raises(aspecd_fr.PhotoError):
         aspecd_fr.verify(a, no_face)
     rows = [(a, b, "TRUE"), (a, other, "0"), (a, "cup.png", "yes"), (b, other, "1")]
-    ran = cli("verify", "--pairs", write_csv(tmp_path / "p.csv", ["first", "second", "same"], rows), "--json")
+    ran = cli(
+        "verify",
+        "--pairs",
+        write_csv(tmp_path / "p.csv", ["first", "second", "same"], rows),
+        "--json",
+    )
     assert ran.code == 3 and "Right: 50.00%" in ran.err
     assert [line["match"] for line in ran.lines] == [True, False, None, False]
     assert set(ran.lines[2]) == {"first", "second", "score", "threshold", "match", "reason"}
@@ -86,7 +106,9 @@ def test_refusals_leave_no_gallery(tmp_path, portrait):
     new, raw = tmp_path / "new.gallery", tmp_path / "raw.npy"
     np.save(raw, strangers(3))
     labels = write_csv(tmp_path / "l.csv", ["person"], [["a"], ["b"]])
-    manifest = write_csv(tmp_path / "m.csv", ["person", "photo", "suppress"], [["a", portrait, "gendre"]])
+    manifest = write_csv(
+        tmp_path / "m.csv", ["person", "photo", "suppress"], [["a", portrait, "gendre"]]
+    )
     for words in (["list"], ["info"], ["search", portrait], ["forget", "a"]):
         cli(words[0], new, *words[1:]).refused("there is no gallery", "new.gallery")
     cli("enroll", new).refused("give photos")
@@ -128,7 +150,9 @@ print("LOADED", *sorted({name.split(".")[0] for name, module in sys.modules.item
 
 
 def watched(*commands, **options):
-    ran = process(COMMAND[0], "-c", WATCH, *("|".join(map(str, words)) for words in commands), **options)
+    ran = process(
+        COMMAND[0], "-c", WATCH, *("|".join(map(str, words)) for words in commands), **options
+    )
     return ran, set(ran.out.split("LOADED")[1].split())
 
 

@@ -24,11 +24,16 @@ def test_attendance(tmp_path, people, group_photo):
     manifest = write_csv(tmp_path / "staff.csv", ["person", "photo", "suppress"], rows)
     cli("enroll", tmp_path / "g", "--manifest", manifest)
     frame = cv2.imread(str(group_photo))
-    video = cv2.VideoWriter(str(tmp_path / "door.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1])
+    video = cv2.VideoWriter(
+        str(tmp_path / "door.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1]
+    )
     for number in range(10):
         video.write(frame if number >= 4 else 0 * frame)
     video.release()
-    assert example("attendance.py", tmp_path / "g", tmp_path / "door.avi").split()[2::3] == ["p0", "p4"]
+    assert example("attendance.py", tmp_path / "g", tmp_path / "door.avi").split()[2::3] == [
+        "p0",
+        "p4",
+    ]
 
 
 def test_migrate_faiss(tmp_path):
@@ -47,7 +52,15 @@ def test_new_attribute(tmp_path):
 
 
 def test_plugin(tmp_path):
-    install = "-m", "pip", "install", "-q", "--target", tmp_path / "site", ROOT / "examples" / "plugin"
+    install = (
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--target",
+        tmp_path / "site",
+        ROOT / "examples" / "plugin",
+    )
     assert process(sys.executable, *install).code == 0
     options = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     check = "import aspecd_fr; aspecd_fr.check_method('centring')"

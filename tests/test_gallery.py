@@ -30,13 +30,19 @@ def test_photos_from_enrolment_to_erasure(place, people, group_photo, portrait):
         assert [result.status for result in results] == ["unchanged", "enrolled", "skipped"]
         assert gallery.forget("p1", "nobody") == ["p1"]
         assert gallery.search(group_photo)[1].person is None
-        assert [(about.person, about.photos) for about in gallery.people()][:2] == [("p0", 2), ("p2", 1)]
+        assert [(about.person, about.photos) for about in gallery.people()][:2] == [
+            ("p0", 2),
+            ("p2", 1),
+        ]
 
 
 def test_someone_elses_photo_is_no_way_in(place, people):
     own, other = sorted((people / "p0").iterdir()), people / "p3" / "a.jpg"
     with Gallery(place) as gallery:
-        assert [r.status for r in gallery.enroll("a", [other, *own])] == ["skipped", *["enrolled"] * 2]
+        assert [r.status for r in gallery.enroll("a", [other, *own])] == [
+            "skipped",
+            *["enrolled"] * 2,
+        ]
         assert "does not look like" in gallery.enroll("a", other)[0].reason
         assert all("different people" in r.reason for r in gallery.enroll("b", [own[0], other]))
         assert gallery.search(other)[0].person is None and "b" not in gallery
@@ -64,7 +70,11 @@ def test_protected_templates_are_neither_raw_nor_protected_twice(place, strip):
         gallery.enroll_templates(["a"], strip(Protector("gender")(raw[:1])))
         gallery.enroll_templates(["b"], strip(Protector("gender")(raw[1:2])), "age")
         gallery.enroll_templates(["c"], raw[2:])
-        assert list(profiles(gallery).values()) == [("gender",), ("age", "gender"), ("ethnicity", "gender")]
+        assert list(profiles(gallery).values()) == [
+            ("gender",),
+            ("age", "gender"),
+            ("ethnicity", "gender"),
+        ]
         for probes in (raw, strip(Protector("gender")(raw)), strip(Protector()(raw))):
             matches = gallery.search_templates(probes)
             assert [match.person for match in matches] == ["a", "b", "c"]
@@ -135,7 +145,9 @@ def test_readers_see_others_changes_and_never_the_forgotten(place):
     def read():
         while not done.is_set():
             gone = set(forgotten)
-            assert not gone & {c.person for c in reader.search_templates(raw[0], top=60)[0].candidates}
+            assert not gone & {
+                c.person for c in reader.search_templates(raw[0], top=60)[0].candidates
+            }
 
     with Gallery(place) as reader, ThreadPoolExecutor() as pool:
         reading = pool.submit(read)
@@ -177,12 +189,16 @@ def test_a_copy_that_was_cut_short_is_not_a_gallery(place, tmp_path, monkeypatch
 
 def test_moving_to_other_modules_keeps_consent(place, people, tmp_path):
     with Gallery(tmp_path / "old", method="aspecd") as old:
-        entries = [Entry(f"p{n}", people / f"p{n}" / "a.jpg", "age" if n else None) for n in range(3)]
+        entries = [
+            Entry(f"p{n}", people / f"p{n}" / "a.jpg", "age" if n else None) for n in range(3)
+        ]
         list(old.enroll_many([*entries, Entry("absent", people / "p5" / "a.jpg")]))
         old.forget("p2")
     ran = cli("reenroll", tmp_path / "old", place, people, "--json")
     assert ran.code == 3
-    assert [line["person"] for line in ran.lines if "no usable photo" in str(line["reason"])] == ["absent"]
+    assert [line["person"] for line in ran.lines if "no usable photo" in str(line["reason"])] == [
+        "absent"
+    ]
     with Gallery(place) as new:
         assert profiles(new) == {"p0": ("ethnicity", "gender"), "p1": ("age",)}
         assert new.info()["method"] == "transport"

@@ -36,18 +36,28 @@ def test_forgetting_and_tightening_leave_no_byte_behind(tmp_path):
     people = [f"person {n:05} {'é' * generator.randrange(90)}." for n in range(5000)]
     with Gallery(path) as gallery, Gallery(path) as reader:
         for start in range(0, 5000, 700):
-            gallery.enroll_templates(people[start : start + 700], raw[start : start + 700], "gender")
+            gallery.enroll_templates(
+                people[start : start + 700], raw[start : start + 700], "gender"
+            )
         reader.search_templates(raw[0])
         rows = [0, 4999, *generator.sample(range(1, 4999), 28)]
         stored = [np.array(gallery.export(people[row])["template"], "<f2") for row in rows]
         coder = Coder.for_axes(gallery.modules.axes)
         codes = [code.tobytes() for code in coder.encode(np.array(Protector("gender")(raw[rows])))]
-        digests = [sql(path, "SELECT digest FROM photos WHERE person = ?", r + 1)[0][0] for r in rows]
-        traces = [t[at : at + 16].tobytes() for t in stored for at in (0, 250, 496)] + codes + digests
+        digests = [
+            sql(path, "SELECT digest FROM photos WHERE person = ?", r + 1)[0][0] for r in rows
+        ]
+        traces = (
+            [t[at : at + 16].tobytes() for t in stored for at in (0, 250, 496)] + codes + digests
+        )
         content = all_bytes(tmp_path)
         assert all(trace in content for trace in traces)
-        assert not any(raw[rows[0]].astype(kind)[:8].tobytes() in content for kind in ("<f2", "<f4"))
-        gallery.enroll_templates([people[row] for row in rows[:10]], again(raw[rows[:10]]), "gender")
+        assert not any(
+            raw[rows[0]].astype(kind)[:8].tobytes() in content for kind in ("<f2", "<f4")
+        )
+        gallery.enroll_templates(
+            [people[row] for row in rows[:10]], again(raw[rows[:10]]), "gender"
+        )
         gallery.tighten([people[row] for row in rows[10:]], "ethnicity")
         content = all_bytes(tmp_path)
         assert not any(template[:16].tobytes() in content for template in stored)
@@ -77,6 +87,21 @@ def test_codes_find_what_brute_force_does(coded):
     assert np.mean(np.array(found) == np.array(names(9000))[best]) >= 0.99
 
 
+def test_a_gpu_finds_what_the_cpu_does(tmp_path):
+    import faiss
+
+    if not faiss.get_num_gpus():
+        pytest.skip("needs a GPU with faiss-gpu")
+    probes = again(strangers(9000)[::90])
+    with Gallery(tmp_path / "g", device="cpu") as cpu, Gallery(tmp_path / "g", device="cuda") as gpu:
+        cpu.enroll_templates(names(9000), strangers(9000))
+        for forgotten in ("nobody", "p90"):
+            cpu.forget(forgotten)
+            ours, theirs = (own.search_templates(probes, top=1000) for own in (cpu, gpu))
+            assert [match.person for match in theirs] == [match.person for match in ours]
+        assert [match.person for match in theirs[:3]] == ["p0", None, "p180"]
+
+
 def test_a_missing_stale_or_corrupt_index_is_rebuilt(coded):
     ((old,),) = sql(coded, "SELECT codes FROM blocks WHERE id = 2")
     with Gallery(coded) as gallery:
@@ -86,7 +111,11 @@ def test_a_missing_stale_or_corrupt_index_is_rebuilt(coded):
     sql(coded, "UPDATE blocks SET codes = ? WHERE id = 2", old)
     probes = np.r_[strangers(9000)[[5, 5000]], strangers(1, seed=7)]
     with Gallery(coded) as gallery:
-        assert [match.person for match in gallery.search_templates(probes)] == ["p5", "p5000", "late"]
+        assert [match.person for match in gallery.search_templates(probes)] == [
+            "p5",
+            "p5000",
+            "late",
+        ]
     assert len(sql(coded, "SELECT id FROM blocks")) == 3
 
 
@@ -183,7 +212,9 @@ def test_what_was_reported_survives_kills(tmp_path, bulk):
 def test_what_was_reported_survives_a_full_disk(tmp_path, bulk):
     import resource
 
-    ran = process(*bulk, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (13 << 20,) * 2))
+    ran = process(
+        *bulk, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (13 << 20,) * 2)
+    )
     assert ran.code == 2 and "disk full" in ran.err
     assert 0 < len(reported(ran.out)) < 20_000
     assert set(reported(ran.out)) == set(listed(tmp_path / "g"))
@@ -204,7 +235,9 @@ def test_processes_enrol_at_once(tmp_path, bulk):
 
 @posix
 def test_ctrl_c_stops_enrolment(tmp_path, portrait):
-    manifest = write_csv(tmp_path / "m.csv", ["person", "photo"], [(n, portrait) for n in names(50_000)])
+    manifest = write_csv(
+        tmp_path / "m.csv", ["person", "photo"], [(n, portrait) for n in names(50_000)]
+    )
     words = [*COMMAND, "enroll", tmp_path / "g", "--manifest", manifest, "--json"]
     with subprocess.Popen(
         words,

@@ -23,7 +23,9 @@ def clone(tmp_path_factory):
 
 
 def test_the_readmes_main_command_then_a_wheel_and_a_git_url(clone, tmp_path, portrait):
-    (command,) = re.findall(r"^.*examples/quickstart\.py$", (clone / "README.md").read_text("utf-8"), re.M)
+    (command,) = re.findall(
+        r"^.*examples/quickstart\.py$", (clone / "README.md").read_text("utf-8"), re.M
+    )
     ran = process("sh", "-c", command, cwd=clone)
     assert ran.code == 0, ran.err
     assert ": second-from-left 1.00" in ran.out or ": second-from-left 0.9" in ran.out
@@ -33,21 +35,32 @@ def test_the_readmes_main_command_then_a_wheel_and_a_git_url(clone, tmp_path, po
     assert process(pip, "wheel", "--no-deps", "-w", tmp_path, clone).code == 0
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert {"aspecd_fr/py.typed", "aspecd_fr/audit/report.html.jinja"} <= set(archive.namelist())
+        assert {"aspecd_fr/py.typed", "aspecd_fr/audit/report.html.jinja"} <= set(
+            archive.namelist()
+        )
     for number, source in enumerate([wheel, f"git+{clone.as_uri()}"]):
         assert process(pip, "install", "--force-reinstall", "--no-deps", source).code == 0
         assert process(tool, "enroll", f"g{number}", portrait, cwd=tmp_path).code == 0
         assert ": portrait" in process(tool, "search", f"g{number}", portrait, cwd=tmp_path).out
     raw, labels = labelled_set(tmp_path, "fit", 60, 0)
-    process(tool, "train", raw, "--labels", labels, "--recogniser", "toy").refused('pip install ".[train]"')
+    process(tool, "train", raw, "--labels", labels, "--recogniser", "toy").refused(
+        'pip install ".[train]"'
+    )
 
 
 def test_on_insightface_0_7_3():
     folder = os.environ.get("ASPECD_FR_TEST_OLD_INSIGHTFACE")
     if not folder:
-        pytest.skip("needs ASPECD_FR_TEST_OLD_INSIGHTFACE, a folder with insightface 0.7.3 installed")
-    options = {"env": os.environ | {"PYTHONPATH": folder, "NO_ALBUMENTATIONS_UPDATE": "1"}, "cwd": ROOT}
-    version = process(sys.executable, "-c", "import insightface as i; print(i.__version__)", **options)
+        pytest.skip(
+            "needs ASPECD_FR_TEST_OLD_INSIGHTFACE, a folder with insightface 0.7.3 installed"
+        )
+    options = {
+        "env": os.environ | {"PYTHONPATH": folder, "NO_ALBUMENTATIONS_UPDATE": "1"},
+        "cwd": ROOT,
+    }
+    version = process(
+        sys.executable, "-c", "import insightface as i; print(i.__version__)", **options
+    )
     assert version.out.strip() == "0.7.3", version.err
     ran = process(sys.executable, "-m", "pytest", "-n0", "-q", "tests/test_app.py", **options)
     assert ran.code == 0 and " passed" in ran.out, ran.out

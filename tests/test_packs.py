@@ -106,14 +106,20 @@ def mirror_model(path, shape):
         for name, own in (("x", shape), ("y", [int(np.prod(shape))]))
     ]
     graph = helper.make_graph([helper.make_node("Flatten", ["x"], ["y"])], "mirror", *ports)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path
+    )
 
 
 def fed(tmp_path, photo, description, shape):
     path = tmp_path / f"{description.get('preset')}.onnx"
     mirror_model(path, shape)
     path.with_suffix(".json").write_text(json.dumps(description))
-    return next(Engine(str(path), "onnxruntime").analyse([Job(photo)])).faces[0].template.reshape(shape)
+    return (
+        next(Engine(str(path), "onnxruntime").analyse([Job(photo)]))
+        .faces[0]
+        .template.reshape(shape)
+    )
 
 
 def test_presets_feed_what_their_authors_do(tmp_path, portrait):

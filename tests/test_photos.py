@@ -40,7 +40,10 @@ def saved(image, kind, **options):
 @pytest.mark.parametrize(
     ("kind", "mode"),
     [
-        *((kind, "RGB") for kind in ("HEIF", "WEBP", "AVIF", "PNG", "TIFF", "BMP", "GIF", "JPEG2000")),
+        *(
+            (kind, "RGB")
+            for kind in ("HEIF", "WEBP", "AVIF", "PNG", "TIFF", "BMP", "GIF", "JPEG2000")
+        ),
         *(("JPEG", mode) for mode in ("L", "CMYK")),
         *(("PNG", mode) for mode in ("P", "RGBA", "LA")),
         ("TIFF", "CMYK"),
@@ -48,7 +51,9 @@ def saved(image, kind, **options):
 )
 def test_formats_and_modes(portrait, tmp_path, kind, mode):
     image = Image.open(portrait)
-    (tmp_path / "фото 1.TXT").write_bytes(saved(image.quantize() if mode == "P" else image.convert(mode), kind))
+    (tmp_path / "фото 1.TXT").write_bytes(
+        saved(image.quantize() if mode == "P" else image.convert(mode), kind)
+    )
     assert likeness(tmp_path / "фото 1.TXT", portrait) > 0.88
 
 
@@ -56,7 +61,9 @@ def test_formats_and_modes(portrait, tmp_path, kind, mode):
 @pytest.mark.parametrize("flags", [cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE])
 def test_sixteen_bits(portrait, suffix, flags):
     pixels = cv2.imread(str(portrait), flags)
-    assert likeness(cv2.imencode(suffix, pixels.astype(np.uint16) * 257)[1].tobytes(), pixels) > 0.99
+    assert (
+        likeness(cv2.imencode(suffix, pixels.astype(np.uint16) * 257)[1].tobytes(), pixels) > 0.99
+    )
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
@@ -102,7 +109,12 @@ def test_near_far_and_huge(portrait):
 
 
 def test_every_kind_of_photo_argument(portrait):
-    for photo in (str(portrait), portrait.read_bytes(), cv2.imread(str(portrait)), Image.open(portrait)):
+    for photo in (
+        str(portrait),
+        portrait.read_bytes(),
+        cv2.imread(str(portrait)),
+        Image.open(portrait),
+    ):
         assert likeness(photo, portrait) > 0.999
 
 
@@ -115,7 +127,9 @@ def test_a_group_is_ambiguous_until_a_face_is_chosen(group_photo, people):
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_people_side_by_side_are_ambiguous(people, count):
-    faces = [cv2.resize(cv2.imread(str(people / f"p{n}" / "a.jpg")), (180, 210)) for n in range(count)]
+    faces = [
+        cv2.resize(cv2.imread(str(people / f"p{n}" / "a.jpg")), (180, 210)) for n in range(count)
+    ]
     assert "ambiguous" in analyse(np.hstack(faces)).reason
 
 
@@ -142,7 +156,9 @@ def test_poor_photos_have_their_reason(portrait, tmp_path):
 def test_damaged_files_decode_or_are_refused(kind, data):
     content = bytearray(saved(skimage_photo("coffee.png").resize((24, 16)), kind))
     for _ in range(3):
-        content[data.draw(st.integers(0, min(len(content) - 1, 200)))] = data.draw(st.integers(0, 255))
+        content[data.draw(st.integers(0, min(len(content) - 1, 200)))] = data.draw(
+            st.integers(0, 255)
+        )
     try:
         pixels = Picture(bytes(content)).overview(160)[0]
     except PhotoError as error:
@@ -156,7 +172,9 @@ def test_input_past_the_limits_is_refused_within_little_memory(tmp_path, portrai
     import resource
 
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     for name, side in (("wide.png", 13_200), ("vast.png", 100_000)):
         header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
@@ -185,11 +203,21 @@ def test_too_many_faces_are_refused(group_photo, monkeypatch):
 
 
 def test_folders(tmp_path):
-    for name in ("a/1.jpg", "a/deep/er/2", "a/Thumbs.db", "b/.DS_Store", "b/3.PNG", "c.jpg", "notes.txt"):
+    for name in (
+        "a/1.jpg",
+        "a/deep/er/2",
+        "a/Thumbs.db",
+        "b/.DS_Store",
+        "b/3.PNG",
+        "c.jpg",
+        "notes.txt",
+    ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a" / "deep" / "up").symlink_to(tmp_path)
     (tmp_path / "b" / "again").symlink_to(tmp_path / "b")
     (tmp_path / "b" / "self").symlink_to(tmp_path / "b" / "self")
-    filed = [(person, path.relative_to(tmp_path).as_posix()) for person, path in filed_photos([tmp_path])]
+    filed = [
+        (person, path.relative_to(tmp_path).as_posix()) for person, path in filed_photos([tmp_path])
+    ]
     assert filed == [("a", "a/1.jpg"), ("a", "a/deep/er/2"), ("b", "b/3.PNG"), ("c", "c.jpg")]

@@ -32,7 +32,10 @@ def test_forget_erases_from_tables_indexes_and_statistics(url, monkeypatch):
     with Gallery(url) as gallery, psycopg.connect(url, autocommit=True) as admin:
         gallery.enroll_templates(people, raw, "gender")
         admin.execute("ANALYZE")
-        old = [np.array(gallery.export(people[row])["template"], "<f2")[:16].tobytes() for row in (0, 999)]
+        old = [
+            np.array(gallery.export(people[row])["template"], "<f2")[:16].tobytes()
+            for row in (0, 999)
+        ]
         traces = [*old, people[0].encode()]
         content = files_of(url)
         assert all(trace in content for trace in traces)

@@ -63,7 +63,11 @@ def test_protected_templates_are_known_without_their_mark(profile):
 
 def test_the_mark_travels():
     protected = Protector("gender", method="aspecd")(RAW)
-    for copy in (pickle.loads(pickle.dumps(protected)), protected[2] / 1, np.stack(list(protected))):
+    for copy in (
+        pickle.loads(pickle.dumps(protected)),
+        protected[2] / 1,
+        np.stack(list(protected)),
+    ):
         assert isinstance(copy, Protected) and copy.suppress == ("gender",)
     assert isinstance(protected[0] @ protected[1], np.floating)
     with pytest.raises(InputError, match="other modules"):
@@ -149,7 +153,9 @@ def test_extrapolated_thresholds_match_a_known_distribution():
     curves = [impostor_curve(score_counts(rows, np.arange(600))[0]) for rows in samples]
     for rate in (1e-2, 1e-4, 1e-7):
         exact = 2 * beta(74.5, 74.5).isf(rate) - 1
-        assert np.mean([curve.threshold(rate) for curve in curves]) == pytest.approx(exact, abs=0.01)
+        assert np.mean([curve.threshold(rate) for curve in curves]) == pytest.approx(
+            exact, abs=0.01
+        )
 
 
 def test_protecting_a_file(tmp_path):

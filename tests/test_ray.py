@@ -42,7 +42,16 @@ def test_equals_local_enrolment_though_a_worker_is_killed(address, people, tmp_p
     rows = [*rows, ("p1", tmp_path / "missing.jpg", "age")]
     manifest = write_csv(tmp_path / "m.csv", ["person", "photo", "suppress"], rows)
     local = cli("enroll", tmp_path / "local", "--manifest", manifest, "--json")
-    words = [*COMMAND, "enroll", tmp_path / "ray", "--manifest", manifest, "--json", "--ray", address]
+    words = [
+        *COMMAND,
+        "enroll",
+        tmp_path / "ray",
+        "--manifest",
+        manifest,
+        "--json",
+        "--ray",
+        address,
+    ]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as run:
         lines = [run.stdout.readline()]
         os.kill(workers()[0], signal.SIGKILL)

@@ -30,11 +30,15 @@ def test_leakage_by_the_independent_measure(shared):
 
 
 @pytest.mark.parametrize("method", ["transport", "aspecd"])
-@pytest.mark.parametrize("suppress", ["ethnicity,gender", "gender", "ethnicity", "age,ethnicity,gender"])
+@pytest.mark.parametrize(
+    "suppress", ["ethnicity,gender", "gender", "ethnicity", "age,ethnicity,gender"]
+)
 def test_false_match_rates_hold_in_each_population(dev, method, suppress):
     protect = Protector(suppress, method=method)
     for faces in dev.values():
-        alike = score_counts(np.asarray(protect(faces.templates)), faces.people, demographic_groups(faces))[0]
+        alike = score_counts(
+            np.asarray(protect(faces.templates)), faces.people, demographic_groups(faces)
+        )[0]
         for rate in (1e-2, 1e-3, 1e-4):
             assert share_above(alike, protect.threshold(rate)) <= rate
 
@@ -64,7 +68,9 @@ def test_search_holds_its_rate_in_each_population(dev, tmp_path):
 
 def test_lfw_pairs(shared):
     ran = cli("verify", "--pairs", shared / "lfw" / "pairs.csv", "--json")
-    truths = [line.endswith(",1") for line in (shared / "lfw/pairs.csv").read_text().splitlines()[1:]]
+    truths = [
+        line.endswith(",1") for line in (shared / "lfw/pairs.csv").read_text().splitlines()[1:]
+    ]
     right = [line["match"] is truth for line, truth in zip(ran.lines, truths, strict=True)]
     assert np.mean(right) >= 0.975
 

@@ -35,7 +35,11 @@ def test_tables_as_spreadsheets_save_them(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content)
     table = read_table(tmp_path / "t.csv", ["person", "photo"])
     assert table.people() == ["007", "NA", "Zoë"]
-    assert table.paths("photo") == [tmp_path / "a/1.jpg", tmp_path / "a/2.jpg", tmp_path / "b/3.jpg"]
+    assert table.paths("photo") == [
+        tmp_path / "a/1.jpg",
+        tmp_path / "a/2.jpg",
+        tmp_path / "b/3.jpg",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,12 @@ def test_written_names_come_back_and_are_never_formulas(tmp_path, names):
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from([b"person", b"photo", *(bytes([c]) for c in b',;\t"\n\r\0')]) | st.binary(max_size=4)))
+@given(
+    st.lists(
+        st.sampled_from([b"person", b"photo", *(bytes([c]) for c in b',;\t"\n\r\0')])
+        | st.binary(max_size=4)
+    )
+)
 def test_any_bytes_give_a_whole_table_or_a_refusal(tmp_path, parts):
     (tmp_path / "t.csv").write_bytes(b"".join(parts))
     try:

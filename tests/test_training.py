@@ -6,8 +6,17 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import COMMAND, again, cli, labelled_set, other_recogniser, process, serving
-from support import strangers, write_csv
+from support import (
+    COMMAND,
+    again,
+    cli,
+    labelled_set,
+    other_recogniser,
+    process,
+    serving,
+    strangers,
+    write_csv,
+)
 
 from aspecd_fr import Gallery, InputError, Protector, check_method
 from aspecd_fr.faces.engine import load_engine
@@ -70,7 +79,9 @@ def test_any_attribute_of_any_recogniser(tmp_path):
         assert cli(*words, "--recogniser", "toy", "--out", tmp_path / out).code == 0
     files = [(tmp_path / out / "transport.safetensors").read_bytes() for out in ("m", "same")]
     assert files[0] == files[1]
-    assert "aspecd-fr train fit.npy --labels fit.csv" in (tmp_path / "m" / "transport.md").read_text()
+    assert (
+        "aspecd-fr train fit.npy --labels fit.csv" in (tmp_path / "m" / "transport.md").read_text()
+    )
     others = np.load(labelled_set(tmp_path, "other", 1000, 1)[0])
 
     def gap(rows, period):
@@ -78,10 +89,14 @@ def test_any_attribute_of_any_recogniser(tmp_path):
         return np.linalg.norm(rows[member].mean(axis=0) - rows[~member].mean(axis=0))
 
     protected = Protector("gender", modules=tmp_path / "m")(others)
-    assert gap(protected, 3) < 0.15 < 0.3 < gap(Protector("none", modules=tmp_path / "m")(others), 3)
+    assert (
+        gap(protected, 3) < 0.15 < 0.3 < gap(Protector("none", modules=tmp_path / "m")(others), 3)
+    )
     with Gallery(tmp_path / "g", modules=tmp_path / "m") as gallery:
         gallery.enroll_templates(list("abc"), others[:9:3])
-        assert [m.candidates[0].person for m in gallery.search_templates(others[1:9:3])] == list("abc")
+        assert [m.candidates[0].person for m in gallery.search_templates(others[1:9:3])] == list(
+            "abc"
+        )
     assert cli(*words, "--recogniser", "toy", "--out", tmp_path / "m", "--seed", 1).code == 0
     assert [path.read_bytes() for path in (tmp_path / "m" / "replaced").iterdir()] == files[:1]
 
@@ -93,7 +108,9 @@ def test_training_refuses_what_it_cannot_use(tmp_path, people):
     cli(*words, "--suppress", "beard").refused("lacks the column 'beard'")
     cli("train", "--photos", people, "--out", tmp_path / "m").refused("300 are needed")
     np.save(tmp_path / "repeats.npy", again(np.tile(strangers(100), (5, 1))))
-    cli("train", tmp_path / "repeats.npy", "--out", tmp_path / "m").refused("there are 100, and 300")
+    cli("train", tmp_path / "repeats.npy", "--out", tmp_path / "m").refused(
+        "there are 100, and 300"
+    )
     assert not (tmp_path / "m").exists()
 
 
@@ -125,7 +142,15 @@ def test_training_on_a_gpu_agrees_with_the_cpu():
 
 
 AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70"]
-RACES = ["East Asian", "Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic", "Southeast Asian"]
+RACES = [
+    "East Asian",
+    "Indian",
+    "Black",
+    "White",
+    "Middle Eastern",
+    "Latino_Hispanic",
+    "Southeast Asian",
+]
 
 
 def parquet(rows):
@@ -138,7 +163,10 @@ def parquet(rows):
     table = pyarrow.Table.from_pylist(
         [
             {"image": {"bytes": photo.read_bytes(), "path": None}, "service_test": True}
-            | {name: own.index(text) for (name, own), text in zip(classes.items(), texts, strict=True)}
+            | {
+                name: own.index(text)
+                for (name, own), text in zip(classes.items(), texts, strict=True)
+            }
             for photo, *texts in rows
         ],
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
@@ -156,7 +184,10 @@ def test_both_layouts_of_fairface(tmp_path, people, monkeypatch):
     for name in ("original", "hub/0.25"):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "hub/0.25/train-00000-of-00001.parquet").write_bytes(parquet(rows))
-    mangled = [(photo, {"3-9": "03-Sep", "10-19": "Oct-19"}.get(age, age), *rest) for photo, age, *rest in rows]
+    mangled = [
+        (photo, {"3-9": "03-Sep", "10-19": "Oct-19"}.get(age, age), *rest)
+        for photo, age, *rest in rows
+    ]
     labels = tmp_path / "original/fairface_label_train.csv"
     write_csv(labels, ["file", "age", "gender", "race"], mangled)
     for name in ("original", "hub"):
@@ -177,15 +208,27 @@ def hub(files):
     def answer(method, path):
         path = path.split("?")[0].replace("%2F", "/")
         if "/tree/" in path:
-            entries = [{"type": "file", "path": n, "size": len(c), "oid": commit} for n, c in files.items()]
+            entries = [
+                {"type": "file", "path": n, "size": len(c), "oid": commit} for n, c in files.items()
+            ]
             return 200, {}, json.dumps(entries).encode()
         if path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in files]
-            return 200, {}, json.dumps({"id": fairface.REPOSITORY, "sha": commit, "siblings": siblings}).encode()
+            return (
+                200,
+                {},
+                json.dumps(
+                    {"id": fairface.REPOSITORY, "sha": commit, "siblings": siblings}
+                ).encode(),
+            )
         content = files[path.split(f"{commit}/")[1]]
         if content == b"broken":
             return 404, {}, b""
-        return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}, content
+        return (
+            200,
+            {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'},
+            content,
+        )
 
     return answer
 
@@ -193,13 +236,18 @@ def hub(files):
 def test_another_recogniser_in_one_command(shared, pack, tmp_path, monkeypatch):
     """LFW's photos stand in for FairFace's, under made-up labels."""
     photos = [min(folder.iterdir()) for folder in sorted((shared / "lfw/photos").iterdir())[:320]]
-    rows = [(p, AGES[3 + n % 5], ("Male", "Female")[n % 2], RACES[n // 2 % 2]) for n, p in enumerate(photos)]
+    rows = [
+        (p, AGES[3 + n % 5], ("Male", "Female")[n % 2], RACES[n // 2 % 2])
+        for n, p in enumerate(photos)
+    ]
     last = "1.25/train-00001-of-00002-b.parquet"
     files = {"1.25/train-00000-of-00002-a.parquet": parquet(rows[:160]), last: b"broken"}
     other = other_recogniser(pack, tmp_path / "pack")
     monkeypatch.setenv("ASPECD_FR_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    cli("verify", photos[0], photos[0], "--pack", other).refused(f"train --pack {other} --dataset fairface")
+    cli("verify", photos[0], photos[0], "--pack", other).refused(
+        f"train --pack {other} --dataset fairface"
+    )
     with serving(hub(files)) as url:
         monkeypatch.setenv("HF_ENDPOINT", url)
         words = *COMMAND, "train", "--pack", other, "--dataset", "fairface"
@@ -217,6 +265,12 @@ def test_another_recogniser_from_unlabelled_photos(shared, pack, tmp_path):
     for number, folder in enumerate(sorted((shared / "lfw/photos").iterdir())[:340]):
         Image.open(min(folder.iterdir())).save(tmp_path / "photos" / f"{number}.png")
     other = other_recogniser(pack, tmp_path / "pack")
-    assert cli("train", "--pack", other, "--photos", tmp_path / "photos", "--out", tmp_path / "m").code == 0
-    assert sorted(path.name for path in (tmp_path / "m").iterdir()) == ["transport.md", "transport.safetensors"]
+    assert (
+        cli("train", "--pack", other, "--photos", tmp_path / "photos", "--out", tmp_path / "m").code
+        == 0
+    )
+    assert sorted(path.name for path in (tmp_path / "m").iterdir()) == [
+        "transport.md",
+        "transport.safetensors",
+    ]
     assert Protector(modules=tmp_path / "m", pack=other).modules.recogniser.name == "other"

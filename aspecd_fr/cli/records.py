@@ -62,9 +62,7 @@ def info(args: Namespace) -> int:
             for row in facts["profiles"]
         ]
         table(["suppress", "people", "threshold", "expected miss rate"], rows)
-        print(
-            "\nThe miss rate is for one photo a person, in the hardest population measured."
-        )
+        print("\nThe miss rate is for one photo a person, in the hardest population measured.")
     return DONE
 
 

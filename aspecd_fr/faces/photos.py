@@ -141,7 +141,7 @@ def _array_to_bgr(pixels: Any) -> Array:
         white = next((top for top in (1, 255, 4095, 65535) if brightest <= top), brightest)
         pixels = (pixels * (255 / white)).round().astype(np.uint8)
     if channels == 1:
-        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
     if channels == 4:  # what a viewer does not show is not searched for faces
         pixels = np.where(pixels[..., 3:] == 0, np.uint8(255), pixels[..., :3])
-    return cast("Array", np.ascontiguousarray(pixels))
+    return np.ascontiguousarray(pixels)

@@ -44,7 +44,18 @@ CREATE INDEX ON aspecd_fr.people (name);
 CREATE INDEX ON aspecd_fr.people (id);
 """
 # For COPY, in the order of the columns; a halfvec is sent as the bytes that it is.
-_COLUMN_TYPES = ["int4", "int8", "int4", "float8", "int8", "int8", "bytea", "text", "bytea", "bytea[]"]
+_COLUMN_TYPES = [
+    "int4",
+    "int8",
+    "int4",
+    "float8",
+    "int8",
+    "int8",
+    "bytea",
+    "text",
+    "bytea",
+    "bytea[]",
+]
 # The planner's statistics would keep samples of these columns after a person is forgotten.
 _NO_STATISTICS = ", ".join(
     f"ALTER {column} SET STATISTICS 0" for column in ("name", "template", "digests", "reduced")

@@ -37,7 +37,9 @@ def adapt(core: Core, templates: Matrix, people: Array) -> Core:
         classes = [Gaussian.of(rows, share * weights + 1e-6) for share in (shares @ membership).T]
         common = pooled(classes) + 1e-6 * np.eye(rows.shape[1])
         shrunk = [own.towards(common, _COVARIANCE_PRIOR).covariance for own in classes]
-        stretches = np.array([transport_map(own, common) for own in shrunk])[membership.argmax(axis=1)]
+        stretches = np.array([transport_map(own, common) for own in shrunk])[
+            membership.argmax(axis=1)
+        ]
         maps, shifts = maps @ stretches, np.einsum("gk,gkj->gj", shifts, stretches)
     # A class's shift is shared by all of its groups, so small groups lean on their kin.
     design = np.hstack([np.ones((len(maps), 1)), np.eye(len(maps)), *memberships])
@@ -46,6 +48,8 @@ def adapt(core: Core, templates: Matrix, people: Array) -> Core:
     offsets = design @ np.linalg.solve(gram, features.T @ (output() * scale))
     # The output has unit length, and the shifts are added before it is scaled to that.
     likeliest = shares.argmax(axis=1)[:500]
-    length = np.linalg.norm((reduced[:500, None] @ maps[likeliest])[:, 0] + shifts[likeliest], axis=1)
+    length = np.linalg.norm(
+        (reduced[:500, None] @ maps[likeliest])[:, 0] + shifts[likeliest], axis=1
+    )
     shifts = shifts - offsets * length.mean()
     return changed()

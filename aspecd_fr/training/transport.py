@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError
 from aspecd_fr.protection.methods import FitOptions, LabelledTemplates
 from aspecd_fr.protection.transport import ROUTING_TEMPERATURE, STRIPS, Core, softmax, to_json
@@ -81,7 +80,9 @@ def _further_maps(carried: Matrix, faces: LabelledTemplates, cells: Cells) -> di
         )
         for (name, first), last in {(name, first): value for name, first, value in further}.items()
     }
-    shifts, stretches = zip(*(effects[name, first][value] for name, first, value in further), strict=True)
+    shifts, stretches = zip(
+        *(effects[name, first][value] for name, first, value in further), strict=True
+    )
     linear = np.linalg.inv(stretches) - np.eye(carried.shape[1])
     return {
         "further.gates": _further_gates(cells),
