@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_limiting = threading.RLock()
+_lock = threading.Lock()
+_limits: list[Any] = []  # one for each thread that is inside `one_core`
 
 
 def chunks(count: int, size: int = 8192) -> Iterator[slice]:
@@ -25,8 +26,13 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
 @contextmanager
 def one_core() -> Iterator[None]:
     """For small products beside inference: BLAS threads would spin on the cores that it needs."""
-    with _limiting, _thread_pools().limit(limits=1):
+    with _lock:
+        _limits.append(_thread_pools().limit(limits=1, user_api="blas"))
+    try:
         yield
+    finally:
+        with _lock:  # the limit is the whole process's, so the last to leave lifts it
+            _limits.pop().restore_original_limits()
 
 
 @cache

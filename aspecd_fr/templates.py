@@ -77,7 +77,8 @@ def check_templates(templates: Array, length: int | None = None, first: int = 0)
         raise InputError(f"templates must be one a row, but their shape is {templates.shape}")
     if length is not None and templates.shape[1] != length:
         raise InputError(
-            f"row {first} has {templates.shape[1]} values; this recogniser's templates have {length}"
+            f"row {first} has {templates.shape[1]} values; "
+            f"this recogniser's templates have {length}"
         )
     for rows in chunks(len(templates)):
         largest = np.abs(np.asarray(templates[rows], np.float32)).max(axis=1, initial=0)

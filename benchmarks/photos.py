@@ -57,9 +57,7 @@ def enroll(folder, work):
     )
     count = len(list(folder.rglob("*.jpg")))
     for name, own in taken.items():
-        print(
-            f"{count} photos, {name}: {count / own:.0f} a second, {taken['tuned'] / own:.2f} x tuned"
-        )
+        print(f"{count} photos, {name}: {count / own:.0f}/s, {taken['tuned'] / own:.2f} x tuned")
 
 
 def phone(folder, work):

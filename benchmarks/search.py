@@ -48,9 +48,8 @@ def peers(crowd, parts, ours):
     for number in range(parts):
         flat.add(crowd.part(number, PART))
     exact, _, _ = each(lambda probe: flat.search(probe[None], 5), crowd.probes[:20])
-    print(
-        f"exact FAISS on raw templates: {exact:.0f} ms; {exact / ours[0]:.0f} x our mean, {exact / ours[1]:.0f} x our median"
-    )
+    print(f"exact FAISS on raw templates: {exact:.0f} ms")
+    print(f"that is {exact / ours[0]:.0f} x our mean, and {exact / ours[1]:.0f} x our median")
     truth = flat.search(crowd.probes, 1)[1][:, 0]
     for kind in ("PCA256,RR,PQ64x4fs", "PCA256,RR,PQ128x4fs"):
         coded = faiss.index_factory(512, kind, faiss.METRIC_INNER_PRODUCT)
@@ -77,12 +76,9 @@ def main(templates, labels, people=1_000_000):
                 map(str, range(number * PART, (number + 1) * PART)),
             )
             taken += seconds(lambda rows=rows, names=names: gallery.enroll_templates(names, rows))
-        print(
-            f"enrolled {parts * PART:,} in {taken:.0f} s; {path.stat().st_size / 1e9:.1f} GB on disk"
-        )
-        print(
-            f"a new process's first search: {seconds(lambda: run(sys.executable, '-c', FIRST_SEARCH, path)):.2f} s"
-        )
+        print(f"enrolled {parts * PART:,} in {taken:.0f} s; {path.stat().st_size / 1e9:.1f} GB")
+        taken = seconds(lambda: run(sys.executable, "-c", FIRST_SEARCH, path))
+        print(f"a new process's first search: {taken:.2f} s")
         print(f"info: {seconds(lambda: run(*COMMAND, 'info', path)):.2f} s")
         gallery.search_templates(crowd.probes[0])
         truth = true_best(path, np.r_[crowd.strangers, crowd.probes]).reshape(2, -1)
@@ -90,13 +86,11 @@ def main(templates, labels, people=1_000_000):
             ("strangers", "enrolled"), (crowd.strangers, crowd.probes), truth, strict=True
         ):
             ours = each(lambda p: int(gallery.search_templates(p)[0].candidates[0].person), probes)
-            print(
-                f"{kind}: mean {ours[0]:.1f} ms, median {ours[1]:.1f} ms, recall {np.mean(ours[2] == best):.3f}"
-            )
+            recall = np.mean(ours[2] == best)
+            print(f"{kind}: mean {ours[0]:.1f} ms, median {ours[1]:.1f} ms, recall {recall:.3f}")
         print(f"forget one: {1000 * seconds(lambda: gallery.forget('5')):.0f} ms")
-        print(
-            f"add one: {1000 * seconds(lambda: gallery.enroll_templates('new', crowd.strangers[0])):.0f} ms"
-        )
+        taken = seconds(lambda: gallery.enroll_templates("new", crowd.strangers[0]))
+        print(f"add one: {1000 * taken:.0f} ms")
         print(f"peak memory: {peak_megabytes():.0f} MB", flush=True)
     if parts <= 10:
         peers(crowd, parts, ours)

@@ -41,35 +41,30 @@ def postgres(url, templates, labels, people=1_000_000):
         size = (
             "SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('aspecd_fr.people')"
         )
-        print(
-            f"stored and indexed in {taken:.0f} s; {peer.execute(size).fetchone()[0] / 10**9:.1f} GB"
-        )
+        gigabytes = peer.execute(size).fetchone()[0] / 10**9
+        print(f"stored and indexed in {taken:.0f} s; {gigabytes:.1f} GB")
 
         def ours(probe):
             return int(gallery.search_templates(probe)[0].candidates[0].person)
 
         each(ours, crowd.strangers[:2])
         mean, median, found = each(ours, probes)
-        print(
-            f"ours: mean {mean:.0f} ms, median {median:.0f} ms, recall {np.mean(found == truth['protected']):.2f}"
-        )
+        recall = np.mean(found == truth["protected"])
+        print(f"ours: mean {mean:.0f} ms, median {median:.0f} ms, recall {recall:.2f}")
         print(f"ours, strangers: mean {each(ours, crowd.strangers[:10])[0]:.0f} ms")
         print(f"forget one: {seconds(lambda: gallery.forget('5')):.1f} s", flush=True)
         peer.execute("SET maintenance_work_mem = '2GB'; SET enable_seqscan = off; SET jit = off")
-        peer.execute(
-            f"CREATE INDEX ON raw USING ivfflat (template vector_ip_ops) WITH (lists = {parts * 100})"
-        )
+        lists = parts * 100  # as pgvector's manual advises
+        peer.execute(f"CREATE INDEX ON raw USING ivfflat (template vector_ip_ops) WITH ({lists=})")
         query = "SELECT id FROM raw ORDER BY template <#> %s::text::vector LIMIT 5"
         for share in (0.1, 0.3, 0.6, 1):
-            peer.execute(f"SET ivfflat.probes = {round(share * parts * 100)}")
+            peer.execute(f"SET ivfflat.probes = {round(share * lists)}")
             own, _, found = each(
                 lambda p: peer.execute(query, [str(p.tolist())]).fetchone()[0], probes
             )
             recall = np.mean(found == truth["raw"])
-            print(
-                f"pgvector, {share:.0%} of lists: {own:.0f} ms, recall {recall:.2f}, {own / mean:.1f} x ours",
-                flush=True,
-            )
+            print(f"pgvector, {share:.0%} of lists: {own:.0f} ms, {own / mean:.1f} x our time")
+            print(f"its recall: {recall:.2f}", flush=True)
             if recall >= 0.99:
                 break
 

@@ -93,7 +93,10 @@ def test_a_gpu_finds_what_the_cpu_does(tmp_path):
     if not faiss.get_num_gpus():
         pytest.skip("needs a GPU with faiss-gpu")
     probes = again(strangers(9000)[::90])
-    with Gallery(tmp_path / "g", device="cpu") as cpu, Gallery(tmp_path / "g", device="cuda") as gpu:
+    with (
+        Gallery(tmp_path / "g", device="cpu") as cpu,
+        Gallery(tmp_path / "g", device="cuda") as gpu,
+    ):
         cpu.enroll_templates(names(9000), strangers(9000))
         for forgotten in ("nobody", "p90"):
             cpu.forget(forgotten)

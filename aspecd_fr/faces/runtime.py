@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Protocol
 
+import cv2
 import numpy as np
 
 from aspecd_fr.errors import InputError, PackError
@@ -19,7 +20,7 @@ from aspecd_fr.templates import Array
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, when onnxruntime is first imported
 
 _CUDA = "CUDAExecutionProvider"
-_VECTOR_WIDTH = 16
+_AVX512 = 13  # as OpenCV numbers the features of a processor
 
 
 class Session(Protocol):
@@ -153,16 +154,16 @@ def _widen_groups(model: Any) -> None:
 
     The output is the same. MobileFaceNet's one such layer otherwise takes a quarter of its time.
     """
-    ops = _openvino().opset13
+    ops, width = _openvino().opset13, 16 if cv2.checkHardwareSupport(_AVX512) else 8
     for node in model.get_ops():
         if node.get_type_name() != "GroupConvolution":
             continue
         groups, outs, ins, *kernel = node.get_input_shape(1)
-        merged = _VECTOR_WIDTH // ins
+        merged = width // ins
         source = node.input_value(1).get_node()
         if source.get_type_name() == "Reshape":
             source = source.input_value(0).get_node()
-        if not 1 < ins < _VECTOR_WIDTH or groups % merged or source.get_type_name() != "Constant":
+        if not 1 < ins < width or groups % merged or source.get_type_name() != "Constant":
             continue
         weights = source.data.reshape(groups // merged, merged, outs, ins, *kernel)
         wide = np.einsum("gmoi...,mn->gmoni...", weights, np.eye(merged, dtype=weights.dtype))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from aspecd_fr.batching import one_core
 from aspecd_fr.templates import Array, Matrix
 
 CODE_BYTES = 32
@@ -53,7 +54,8 @@ class Coder:
         )
 
     def encode(self, templates: Matrix) -> Array:
-        codes: Array = self._quantiser.sa_encode(templates @ self.basis)
+        with one_core():  # photos are being embedded on the others
+            codes: Array = self._quantiser.sa_encode(templates @ self.basis)
         return codes
 
     def scanner(self, codes: Array) -> Any:

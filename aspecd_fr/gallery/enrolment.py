@@ -26,7 +26,7 @@ from aspecd_fr.templates import Array, Protected
 if TYPE_CHECKING:
     from aspecd_fr.faces.engine import Engine
 
-_SECONDS_A_COMMIT = 0.5
+_SECONDS_A_COMMIT = 1
 
 
 @dataclass(slots=True)
