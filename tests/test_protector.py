@@ -201,7 +201,8 @@ def test_a_file_is_streamed_without_torch(tmp_path):
     np.save(tmp_path / "raw.npy", np.tile(strangers(1000), (200, 1)))
     script = (
         "import runpy, sys\ntry: runpy.run_module('aspecd_fr')\n"
-        "finally: print('torch' in sys.modules, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        "finally: print('torch' in sys.modules,"
+        "open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     files = tmp_path / "raw.npy", tmp_path / "out.npy"
     ran = process(COMMAND[0], "-c", script, "protect", *files, "--method", "aspecd")

@@ -16,7 +16,8 @@ from aspecd_fr.batching import chunks
 from aspecd_fr.protection.methods import Module
 from aspecd_fr.templates import Array, Matrix, unit
 
-ROUTING_TEMPERATURE = 6.0
+# Stored modules were fitted with these four, so changing one changes the format.
+ROUTING_TEMPERATURE = 7.0
 LABELLING_TEMPERATURE = 2.0
 STRIPS = 4
 _FAINT = 0.3  # of an even share

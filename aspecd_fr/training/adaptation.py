@@ -26,8 +26,8 @@ def adapt(core: Core, templates: Matrix, people: Array) -> Core:
     memberships = [(m > 0).astype(np.float32) for m in memberships if (m > 0).sum() == len(m)]
 
     def changed() -> Core:
-        arrays = {"maps.linear": maps.astype(np.float16), "maps.shift": shifts.astype(np.float32)}
-        return Core(core.stored | arrays)
+        linear, shift = maps.astype(np.float16), shifts.astype(np.float32)
+        return Core({**core.stored, "maps.linear": linear, "maps.shift": shift})
 
     def output() -> Matrix:
         return core.correct(changed().carry(reduced, routing), routing)

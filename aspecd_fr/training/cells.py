@@ -19,7 +19,7 @@ MAX_CELLS = 1024
 _MAIN = ("gender", "ethnicity")
 _FEWEST_PEOPLE, _HANDFUL = 5, 25
 # What a prior is worth, in people: a class leans on all faces, and a population on its class.
-_CLASS_PRIOR, _POPULATION_PRIOR, _STRETCH_PRIOR = 60, 300, 600
+_CLASS_PRIOR, _POPULATION_PRIOR, _STRETCH_PRIOR = 60, 400, 600
 # Counting it for more than it is turns down what varies between photos, which lowers the cost.
 _WITHIN_PERSON_WEIGHT = 1.5
 

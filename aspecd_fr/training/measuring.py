@@ -19,7 +19,8 @@ from aspecd_fr.training.gaussians import principal_axes
 from aspecd_fr.training.labels import demographic_groups, mean_by
 
 # Thresholds aim this many times below the stated rate, since a sample of people is not all people.
-MARGIN = 2.5
+# A search multiplies any error by the size of its gallery; alike impostors are a worst case already.
+_MARGIN, _MARGIN_IF_ALIKE = 2.5, 1.5
 _MOST_IN_CROWD = 60_000
 _FEWEST_PAIRS = 500
 # People a population, at most a fifth of it. Fewer do where each has many photos.
@@ -79,10 +80,12 @@ def measure_rates(
         ]
         if own.sum() >= _FEWEST_PAIRS // 10:
             genuine.append(exceeded(own, 1 - MISS_RATES))
-    everyone = _worst(impostors) or impostor_curve(score_counts(templates, aside.people)[0], MARGIN)
+    everyone = _worst(impostors, _MARGIN) or impostor_curve(
+        score_counts(templates, aside.people)[0], _MARGIN
+    )
     return Rates(
         impostors=everyone,
-        alike=everyone.at_least(_worst(alike) or everyone),
+        alike=everyone.at_least(_worst(alike, _MARGIN_IF_ALIKE) or everyone),
         genuine=tuple(np.min(genuine, axis=0).round(4).tolist()) if genuine else (),
         people=len(np.unique(aside.people)),
     )
@@ -95,8 +98,8 @@ def varying_axes(templates: Matrix) -> Array:
     return np.asarray(axes[:, :count] * np.sqrt(variances[:count]), np.float16)
 
 
-def _worst(histograms: list[Array]) -> Curve | None:
+def _worst(histograms: list[Array], margin: float) -> Curve | None:
     curves = [
-        impostor_curve(counts, MARGIN) for counts in histograms if counts.sum() >= _FEWEST_PAIRS
+        impostor_curve(counts, margin) for counts in histograms if counts.sum() >= _FEWEST_PAIRS
     ]
     return reduce(Curve.at_least, curves) if curves else None

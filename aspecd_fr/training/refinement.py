@@ -13,7 +13,8 @@ _STEPS, _BATCH, _RATE = 700, 2048, 2e-3
 _PEOPLE_A_STEP = 45  # with fewer people, more steps only learn them by heart
 _RANK = 8
 _CAP = 6
-_FIDELITY = 1.2
+_FIDELITY = 1.0
+_FIDELITY_PRIOR = 1500  # people: in a population of fewer, most of what the loss sees is chance
 _SHIFT_WEIGHT = 0.3
 _FEWEST_IN_BATCH = 20
 
@@ -41,14 +42,16 @@ def refine(
     sources = [
         torch.as_tensor(np.flatnonzero(faces.sources == s)) for s in np.unique(faces.sources)
     ]
+    fidelities = [_FIDELITY * (1 + _FIDELITY_PRIOR / len(set(people[s.numpy()]))) for s in sources]
     for step in track(range(steps), "refining", unit="steps"):
-        source = sources[step % len(sources)]  # populations take turns, so none drowns another
+        turn = step % len(sources)  # populations take turns, so none drowns another
+        source = sources[turn]
         batch = source[torch.randperm(len(source), generator=generator)[:_BATCH]].to(options.device)
         before, gate = rows[batch], gates[batch]
         gated = ((before @ down).view(len(batch), count, _RANK) * gate[:, :, None]).flatten(1)
         after = normalize(before + _SHIFT_WEIGHT * gate @ shift + gated @ up)
         loss = _dependence(after, targets[batch], persons[batch])
-        loss = loss + _FIDELITY * (1 - (after * before).sum(dim=1)).mean()
+        loss = loss + fidelities[turn] * (1 - (after * before).sum(dim=1)).mean()
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()

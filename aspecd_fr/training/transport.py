@@ -10,7 +10,7 @@ from aspecd_fr.training.cells import Cells, class_effects, fit_cells, one_hot, p
 from aspecd_fr.training.gaussians import pooled, power, principal_axes, share_forms, transport_map
 
 _VARIANCE, _MOST_COMPONENTS = 0.98, 320
-_DROPPED_SHARE, _KEPT_SHARE = 0.05, 0.5  # of the components
+_DROPPED_SHARE, _KEPT_SHARE = 0.08, 0.52  # of the components
 _ROUTER_FORMS = 24
 _FURTHER_GAIN = 1.6  # routing among further classes is unsure, which waters their maps down
 _ROUTER_POOLING = 0.4
