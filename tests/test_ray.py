@@ -1,8 +1,6 @@
 """A real cluster of two nodes, on loopback."""
 
 import json
-import os
-import signal
 import subprocess
 
 import numpy as np
@@ -29,8 +27,11 @@ def address():
 
 
 def workers():
-    listing = subprocess.run(["ps", "-eo", "pid,args"], capture_output=True, text=True).stdout
-    return [int(line.split()[0]) for line in listing.splitlines() if "ray::MapWorker" in line]
+    """Of this test's own cluster only."""
+    import psutil  # Ray brings its own copy
+
+    own = psutil.Process().children(recursive=True)
+    return [child for child in own if " ".join(child.cmdline()).startswith("ray::MapWorker")]
 
 
 def test_equals_local_enrolment_though_a_worker_is_killed(address, people, tmp_path):
@@ -54,7 +55,7 @@ def test_equals_local_enrolment_though_a_worker_is_killed(address, people, tmp_p
     ]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as run:
         lines = [run.stdout.readline()]
-        os.kill(workers()[0], signal.SIGKILL)
+        workers()[0].kill()
         lines += run.stdout.readlines()
     assert run.returncode == local.code == 3
     assert sorted(map(json.loads, lines), key=str) == sorted(local.lines, key=str)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from sklearn.manifold import TSNE
 
 from aspecd_fr.audit.matching import operating_point
@@ -45,7 +46,7 @@ def frontier(results: Json) -> Figure | None:
     first = results["methods"][0]
     names = [name for name in first["suppress"] if f"sr {name}" in operating_point(first)]
     before = operating_point(first, "raw").get("fnmr@1e-2")
-    if not before or not names:
+    if before is None or not names:
         return None
     figure, (row,) = _grid(1, len(names))
     for axes, name in zip(row, names, strict=True):
@@ -53,11 +54,12 @@ def frontier(results: Json) -> Figure | None:
             dict.fromkeys(method["name"] for method in results["methods"])
         ):
             points = [operating_point(method) for method in methods if method["name"] == family]
-            costs = [point["fnmr@1e-2"] / before for point in points]
+            costs = [point["fnmr@1e-2"] for point in points]
             rates = [point.get(f"sr {name}", np.nan) for point in points]
             axes.plot(costs, rates, "o-", color=_COLOURS(number), label=family)
-        axes.plot([1], [0], "ks", label="raw")
-        axes.set(title=name, xlabel="cost: misses at 1% false matches, times raw", ylim=(-0.05, 1))
+        axes.plot([before], [0], "ks", label="raw")
+        axes.set(title=name, xlabel="genuine pairs missed at 1% false matches", ylim=(-0.05, 1))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
     row[0].set_ylabel("suppression rate (1 is chance)")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper")
