@@ -62,7 +62,6 @@ def test_search_holds_its_rate_in_each_population(dev, tmp_path):
             matches = gallery.search_templates(faces.templates[absent], top=1)
         named += sum(match.person is not None for match in matches)
         searches += len(matches)
-        print(source, len(people[::2]), named, searches)
     assert named <= 2e-3 * searches  # twice the rate: a handful of events is expected
 
 

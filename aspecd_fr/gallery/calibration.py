@@ -11,6 +11,8 @@ from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.protection.rates import Curve
 
 MIN_PEOPLE = 100
+# A few hundred people say little about rare scores, so this many always count as alike.
+_MAYBE_ALIKE = 50
 _SAMPLE = 3000
 _GROWTH = 1.2  # measure again when the number of people has changed by this factor
 
@@ -30,7 +32,7 @@ class Calibration:
     def threshold(self, profile: Profile, counts: dict[Profile, int], fmr: float) -> float:
         """A search meets everyone, so each pair gets its share of the rate."""
         everyone = max(sum(counts.values()), 1)
-        floor = self._modules.rates(profile).alike.threshold(fmr / min(everyone, MIN_PEOPLE))
+        floor = self._modules.rates(profile).alike.threshold(fmr / min(everyone, _MAYBE_ALIKE))
         return max(floor, self.curve(profile, counts.get(profile, 0)).threshold(fmr / everyone))
 
     def save(self) -> None:

@@ -19,7 +19,7 @@ from aspecd_fr.training.gaussians import principal_axes
 from aspecd_fr.training.labels import demographic_groups, mean_by
 
 # Thresholds aim this many times below the stated rate, since a sample of people is not all people.
-# A search multiplies any error by the size of its gallery; alike impostors are a worst case already.
+# A search multiplies any error by the size of its gallery; alike impostors are a worst case.
 _MARGIN, _MARGIN_IF_ALIKE = 2.5, 1.5
 _MOST_IN_CROWD = 60_000
 _FEWEST_PAIRS = 500
