@@ -110,6 +110,7 @@ def on_ray(address: str, pack: StrPath | None = None, device: str = "auto") -> P
 
 def _connect(address: str) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # else it prints held-back lines at exit
     import ray
     import ray.data
 

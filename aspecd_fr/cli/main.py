@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from aspecd_fr import progress
 from aspecd_fr.cli.arguments import build_parser
-from aspecd_fr.cli.output import FAILED, complain
+from aspecd_fr.cli.output import FAILED, complain, stdout_for_results
 from aspecd_fr.errors import AspecdError
 
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     progress.visible = True
     try:
         module, function = args.handler.split(":")
-        with warnings.catch_warnings():
+        with stdout_for_results(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a library's warning would hold nothing to act on
             code: int = getattr(importlib.import_module(f"aspecd_fr.cli.{module}"), function)(args)
         sys.stdout.flush()

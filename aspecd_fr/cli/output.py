@@ -3,27 +3,42 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TextIO
 
 from aspecd_fr.names import printable
 
 DONE, NO_MATCH, FAILED, SOME_SKIPPED = 0, 1, 2, 3
 
 _PASSWORD = re.compile(r"(?<=:/)(/?[^:/\s]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_results: ContextVar[TextIO] = ContextVar("results")
+
+
+@contextmanager
+def stdout_for_results() -> Iterator[None]:
+    """Whatever a library prints, as Ray does when a worker dies, goes to stderr."""
+    _results.set(sys.stdout)
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def write(line: str = "", flush: bool = False) -> None:
+    print(line, file=_results.get(), flush=flush)
 
 
 def emit(value: object) -> None:
-    print(json.dumps(value, default=_plain), flush=True)
+    write(json.dumps(value, default=_plain), flush=True)
 
 
 def show(text: object) -> None:
-    print(printable(text), flush=True)
+    write(printable(text), flush=True)
 
 
 def summarise(text: str, as_json: bool) -> None:
-    print(printable(text), file=sys.stderr if as_json else sys.stdout, flush=True)
+    print(printable(text), file=sys.stderr if as_json else _results.get(), flush=True)
 
 
 def complain(problem: object) -> None:
@@ -38,7 +53,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
     widths = [min(max(map(len, column)), 48) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        write("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def count(number: int, one: str, many: str | None = None) -> str:

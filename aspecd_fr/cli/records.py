@@ -4,7 +4,17 @@ import json
 from argparse import Namespace
 from collections.abc import Collection, Sequence
 
-from aspecd_fr.cli.output import DONE, SOME_SKIPPED, complain, count, emit, show, summarise, table
+from aspecd_fr.cli.output import (
+    DONE,
+    SOME_SKIPPED,
+    complain,
+    count,
+    emit,
+    show,
+    summarise,
+    table,
+    write,
+)
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import private_file, refuse_to_overwrite
 from aspecd_fr.gallery.gallery import Gallery
@@ -34,7 +44,7 @@ def list_people(args: Namespace) -> int:
     with Gallery(args.gallery, create=False) as gallery:
         if args.json:
             for about in gallery.people():
-                print(json.dumps(about.to_json()))
+                write(json.dumps(about.to_json()))
         else:
             rows = (
                 (about.person, ",".join(about.suppress), about.photos) for about in gallery.people()
@@ -56,13 +66,13 @@ def info(args: Namespace) -> int:
     show(f"method      {facts['method']} (modules {facts['modules'][:12]})")
     show(f"fmr         {facts['fmr']:g} a search")
     if facts["profiles"]:
-        print()
+        write()
         rows = [
             (",".join(row["suppress"]), f"{row['people']:,}", row["threshold"], _miss(row))
             for row in facts["profiles"]
         ]
         table(["suppress", "people", "threshold", "expected miss rate"], rows)
-        print("\nThe miss rate is for one photo a person, in the hardest population measured.")
+        write("\nThe miss rate is for one photo a person, in the hardest population measured.")
     return DONE
 
 
