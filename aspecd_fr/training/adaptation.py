@@ -7,8 +7,9 @@ from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.training.cells import person_weights
 from aspecd_fr.training.gaussians import Gaussian, pooled, transport_map
 
-# What "nothing needs to change" is worth, in people.
-_SHIFT_PRIOR, _COVARIANCE_PRIOR = 15, 2500
+# What "nothing needs to change" is worth, in people. An attribute's classes share the second:
+# the more there are, the less well each was fitted.
+_SHIFT_PRIOR, _COVARIANCE_PRIOR = 15, 4500
 
 
 def adapt(core: Core, templates: Matrix, people: Array) -> Core:
@@ -36,14 +37,13 @@ def adapt(core: Core, templates: Matrix, people: Array) -> Core:
         rows = output()
         classes = [Gaussian.of(rows, share * weights + 1e-6) for share in (shares @ membership).T]
         common = pooled(classes) + 1e-6 * np.eye(rows.shape[1])
-        shrunk = [own.towards(common, _COVARIANCE_PRIOR).covariance for own in classes]
-        stretches = np.array([transport_map(own, common) for own in shrunk])[
-            membership.argmax(axis=1)
-        ]
+        shrunk = [own.towards(common, _COVARIANCE_PRIOR / len(classes)) for own in classes]
+        by_class = np.array([transport_map(own.covariance, common) for own in shrunk])
+        stretches = by_class[membership.argmax(axis=1)]
         maps, shifts = maps @ stretches, np.einsum("gk,gkj->gj", shifts, stretches)
     # A class's shift is shared by all of its groups, so small groups lean on their kin.
     design = np.hstack([np.ones((len(maps), 1)), np.eye(len(maps)), *memberships])
-    features, scale = shares @ design, weights[:, None]
+    features, scale = shares @ design, weights[:, None] ** 2  # for a mean, a person counts once
     gram = features.T @ (features * scale) + _SHIFT_PRIOR * np.eye(design.shape[1])
     offsets = design @ np.linalg.solve(gram, features.T @ (output() * scale))
     # The output has unit length, and the shifts are added before it is scaled to that.
