@@ -9,7 +9,7 @@ from aspecd_fr.training.gaussians import Gaussian, pooled, transport_map
 
 # What "nothing needs to change" is worth, in people. An attribute's classes share the second:
 # the more there are, the less well each was fitted.
-_SHIFT_PRIOR, _COVARIANCE_PRIOR = 15, 4500
+_SHIFT_PRIOR, _COVARIANCE_PRIOR = 200, 4500
 
 
 def adapt(core: Core, templates: Matrix, people: Array) -> Core:

@@ -11,6 +11,7 @@ from aspecd_fr.training.gaussians import pooled, power, principal_axes, share_fo
 
 _VARIANCE, _MOST_COMPONENTS = 0.98, 320
 _DROPPED_SHARE, _KEPT_SHARE = 0.08, 0.52  # of the components
+_FEWEST_KEPT = 44  # a short template, such as dlib's, cannot spare half of its directions
 _ROUTER_FORMS = 24
 _FURTHER_GAIN = 1.6  # routing among further classes is unsure, which waters their maps down
 _ROUTER_POOLING = 0.4
@@ -138,7 +139,8 @@ def _maps(cells: Cells, strength: float, room: int) -> tuple[Array, Array]:
     rest = np.linalg.svd(spread)[2][dropped:].T
     counts = np.array([group.count for group in cells.by_group])
     covariances = rest.T @ np.array([group.covariance for group in cells.by_group]) @ rest
-    kept = int(np.clip(_KEPT_SHARE * length / strength**0.5, 4, min(rest.shape[1], room)))
+    wanted = max(_KEPT_SHARE * length, _FEWEST_KEPT) / strength**0.5
+    kept = int(np.clip(wanted, 4, min(rest.shape[1], room)))
     span = _fold(covariances, counts, kept)
     target = span.T @ np.average(covariances, axis=0, weights=counts) @ span
     # Each group fills the span from the directions in which its own faces vary most.
