@@ -4,22 +4,22 @@ The workers are threads: decoding and inference release the interpreter's lock, 
 no `__main__` guard, work in notebooks, and cannot outlive their process.
 """
 
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from aspecd_fr.batching import batches
 from aspecd_fr.errors import PackError, PhotoError
 from aspecd_fr.faces.choice import flaw, main_face
-from aspecd_fr.faces.detector import QUICK, Detections, Detector, turned
+from aspecd_fr.faces.detector import QUICK, THOROUGH, Detections, Detector, turned
 from aspecd_fr.faces.embedder import Embedder
 from aspecd_fr.faces.photos import Photo, Picture
 from aspecd_fr.faces.runtime import Session, choose_runtime, open_session
@@ -27,7 +27,8 @@ from aspecd_fr.files import StrPath, keyed_digest
 from aspecd_fr.packs import DEFAULT_PACK, Recogniser, model_files, pack_name
 from aspecd_fr.templates import Array, Matrix
 
-_GPU_BATCH = 16
+_BATCH, _GPU_BATCH = 8, 16
+_BYTES_A_GROUP = 8 << 20
 _MAX_WORKERS = 16
 
 
@@ -59,7 +60,7 @@ class Analysis:
 class Engine:
     def __init__(self, pack: str, runtime: str) -> None:
         self.runtime = runtime
-        self._batch = _GPU_BATCH if runtime == "cuda" else 1
+        self._batch = _GPU_BATCH if runtime == "cuda" else _BATCH
         detector, path, recogniser = _open_models(pack, runtime)
         # Compiling the models takes as long as importing InsightFace, so they run side by side.
         with ThreadPoolExecutor() as pool:
@@ -67,7 +68,7 @@ class Engine:
             pool.submit(_warm_up, detector, QUICK[0])
             identity = pool.submit(Recogniser.of_file, path)
             self._detector = Detector(detector)
-            self._embedder = Embedder(path, recogniser, self._batch)
+            self._embedder = Embedder(path, recogniser, _GPU_BATCH if runtime == "cuda" else 1)
         self.recogniser = identity.result()
         if (path.parent / "manifest.json").exists() and self.recogniser.pack is None:
             raise PackError(
@@ -79,11 +80,13 @@ class Engine:
         """An analysis a job, in order. Only a few photos are in memory at a time."""
         workers = workers or min(cores(), _MAX_WORKERS)
         pending: deque[Future[list[Analysis]]] = deque()
-        pool = ThreadPoolExecutor(workers, "aspecd-fr")
+        pool, remaining = ThreadPoolExecutor(workers, "aspecd-fr"), iter(jobs)
+        # Batches start small, so that a few photos still get a core each.
+        sizes = (min(1 + number // workers, self._batch) for number in itertools.count())
         try:
-            for batch in batches(jobs, self._batch):
+            while batch := list(itertools.islice(remaining, next(sizes))):
                 pending.append(pool.submit(self._analyse, batch))
-                if len(pending) > 16 * workers // self._batch:
+                if len(pending) > 3 * workers:
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
@@ -91,27 +94,26 @@ class Engine:
             pool.shutdown(cancel_futures=True)
 
     def _analyse(self, jobs: Sequence[Job]) -> list[Analysis]:
+        """A step at a time for all the photos, since each model flushes the processor's cache."""
         analyses = [Analysis() for _ in jobs]
         crops: list[tuple[Face, Array]] = []
-        for job, analysis in zip(jobs, analyses, strict=True):
-            try:
-                crops += self._find(job, analysis)
-            except PhotoError as error:
-                analysis.reason = str(error)
-            except MemoryError:
-                analysis.reason = "the photo needs more memory than is free"
+        for group in _decoded(jobs, analyses):
+            detected = []
+            for job, analysis, picture in group:
+                with _noting_faults(analysis):
+                    found = self._detector.detect(picture, job.every_face or job.face is not None)
+                    detected.append((job, analysis, picture, found))
+            for job, analysis, picture, found in detected:
+                with _noting_faults(analysis):
+                    crops += self._crops(job, analysis, picture, found)
         templates = self._embedder.embed([crop for _, crop in crops])
         for (face, _), template in zip(crops, templates, strict=True):
             face.template = template
         return analyses
 
-    def _find(self, job: Job, analysis: Analysis) -> list[tuple[Face, Array]]:
-        picture = Picture(job.photo)
-        if job.key is not None:
-            analysis.digest = keyed_digest(job.key + str(job.face).encode(), picture.content())
-            if analysis.digest in job.known:
-                return []
-        found = self._detector.detect(picture, job.every_face or job.face is not None)
+    def _crops(
+        self, job: Job, analysis: Analysis, picture: Picture, found: Detections
+    ) -> list[tuple[Face, Array]]:
         if not len(found):
             raise PhotoError("no face found")
         wanted = range(len(found)) if job.every_face else [main_face(found, job.face)]
@@ -133,6 +135,38 @@ class Engine:
             crop = self._embedder.align(pixels, box / shrunk, landmarks)
             corners = box.clip(0, np.tile(found.size, 2)).round().astype(int)
             yield Face(tuple(corners.tolist()), flaw(box, crop)), crop
+
+
+def _decoded(
+    jobs: Sequence[Job], analyses: Sequence[Analysis]
+) -> Iterator[list[tuple[Job, Analysis, Picture]]]:
+    """The photos that need work, in groups that take little memory."""
+    group: list[tuple[Job, Analysis, Picture]] = []
+    held = 0
+    for job, analysis in zip(jobs, analyses, strict=True):
+        with _noting_faults(analysis):
+            picture = Picture(job.photo)
+            if job.key is not None:
+                analysis.digest = keyed_digest(job.key + str(job.face).encode(), picture.content())
+                if analysis.digest in job.known:
+                    continue
+            pixels, shrunk = picture.overview(THOROUGH[-1] if job.every_face else QUICK[0])
+            held += pixels.nbytes * shrunk**2  # a small face has it decoded again, in full
+            group.append((job, analysis, picture))
+        if held > _BYTES_A_GROUP:
+            yield group
+            group, held = [], 0
+    yield group
+
+
+@contextmanager
+def _noting_faults(analysis: Analysis) -> Iterator[None]:
+    try:
+        yield
+    except PhotoError as error:
+        analysis.reason = str(error)
+    except MemoryError:
+        analysis.reason = "the photo needs more memory than is free"
 
 
 _engines: dict[tuple[str, str], Engine] = {}

@@ -38,6 +38,7 @@ class Picture:
 
     def __init__(self, photo: Photo) -> None:
         self._decoded: dict[int, Array] = {}
+        self._overviews: dict[int, tuple[Array, int]] = {}
         self._file: bytes | None = None
         if isinstance(photo, str | os.PathLike):
             self._file = _read(Path(photo))
@@ -63,8 +64,11 @@ class Picture:
         """Pixels with a long side of at least this, and how many times they were shrunk."""
         if self._file is None:
             return self._decoded[1], 1
-        image = self._open()
-        return self._decode(image, max(image.size) / max(long_side, _NEVER_SHRUNK_BELOW))
+        if long_side not in self._overviews:
+            image = self._open()
+            shrink = max(image.size) / max(long_side, _NEVER_SHRUNK_BELOW)
+            self._overviews[long_side] = self._decode(image, shrink)
+        return self._overviews[long_side]
 
     def pixels(self, shrink: float) -> tuple[Array, int]:
         """Pixels shrunk at most this many times, and how many times they were."""

@@ -128,7 +128,8 @@ class _OpenVinoSession:
             request, model = (idle.pop(), None) if idle else (None, self._model.clone())
         if request is None:
             request = self._compile(model, blob.shape)
-        outputs = request.infer([blob], share_inputs=True).to_tuple()
+        request.set_input_tensor(_openvino().Tensor(np.ascontiguousarray(blob), shared_memory=True))
+        outputs = request.infer().to_tuple()
         idle.append(request)
         return list(outputs)
 
