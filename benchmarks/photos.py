@@ -79,7 +79,7 @@ def verify(folder, work):
     pair = sorted(folder.rglob("*.jpg"))[:2]
     run(*COMMAND, "enroll", work / "g", *pair)
     taken = alternate(
-        5,
+        9,
         script=lambda: run(sys.executable, "-c", FIVE_LINES, *pair),
         verify=lambda: run(*COMMAND, "verify", *pair),
         search=lambda: run(*COMMAND, "search", work / "g", pair[0]),

@@ -1,5 +1,6 @@
 """The entry point: every failure becomes one line and exit code 2."""
 
+import gc
 import importlib
 import io
 import os
@@ -42,4 +43,6 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name that the console lacks must not end a run
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(main())
+    code = main()
+    gc.freeze()  # collecting the libraries' objects at exit would add a tenth to a short command
+    sys.exit(code)

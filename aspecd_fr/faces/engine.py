@@ -64,8 +64,9 @@ class Engine:
         detector, path, recogniser = _open_models(pack, runtime)
         # Compiling the models takes as long as importing InsightFace, so they run side by side.
         with ThreadPoolExecutor() as pool:
-            pool.submit(_warm_up, recogniser, None)
-            pool.submit(_warm_up, detector, QUICK[0])
+            for _ in range(2):  # callers at once, as for a pair of photos
+                pool.submit(_warm_up, recogniser, None)
+                pool.submit(_warm_up, detector, QUICK[0])
             identity = pool.submit(Recogniser.of_file, path)
             self._detector = Detector(detector)
             self._embedder = Embedder(path, recogniser, _GPU_BATCH if runtime == "cuda" else 1)
