@@ -67,9 +67,9 @@ class Coder:
         return faiss.IndexPQFastScan(plain)
 
     def lowest_estimate(self, probe: Array, score: float) -> float:
-        """What the code of a template with this score reaches, 997 times in 1,000."""
+        """What the code of a template with this score reaches, nearly 99 times in 100."""
         spread = float(np.linalg.norm(probe * self.deviations))
-        return float(self.kept * score - 2.75 * spread * (self.kept * (1 - self.kept)) ** 0.5)
+        return float(self.kept * score - 2.2 * spread * (self.kept * (1 - self.kept)) ** 0.5)
 
     @cached_property
     def _quantiser(self) -> Any:
