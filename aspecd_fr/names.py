@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from numbers import Integral
+from uuid import UUID
 
 from aspecd_fr.errors import InputError
 
@@ -20,6 +22,8 @@ def person_name(name: object) -> str:
     """One spelling for names that differ only in Unicode form or surrounding space."""
     if name is None:
         raise InputError("a person's name is missing")
+    if not isinstance(name, str | Integral | UUID):
+        raise InputError(f"a person's name is text, a number or a UUID, not {type(name).__name__}")
     text = unicodedata.normalize("NFC", str(name)).strip()
     if not text:
         raise InputError("a person's name is empty")
@@ -39,10 +43,12 @@ def attributes(suppress: Suppress | None) -> Profile:
     """The attributes in `"a,b"` or a list, in the order given. `"none"` gives no attribute."""
     if suppress is None:
         return DEFAULT_SUPPRESS
+    if not isinstance(suppress, Iterable):
+        raise InputError(f"suppress names attributes, and cannot be a {type(suppress).__name__}")
     text = suppress if isinstance(suppress, str) else ",".join(suppress)
     names = tuple(dict.fromkeys(filter(None, map(label, re.split(r"[,;+|]", text)))))
     if not names:
-        raise InputError("no attribute to suppress is named; to suppress nothing, say 'none'")
+        raise InputError("no attribute to suppress is named, such as gender")
     if "none" in names and len(names) > 1:
         raise InputError(f"'none' cannot be combined with other attributes: {text!r}")
     return () if names == ("none",) else names

@@ -41,6 +41,11 @@ class Protected(np.ndarray[Any, np.dtype[np.float32]]):
             return Protected.mark(result, *_shared_mark(args[0]))
         return result
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        if np.ndim(value):  # rows from elsewhere make this a mixture
+            self.modules, self.suppress = _shared_mark([self, value])
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Protected.mark, (np.asarray(self), self.modules, self.suppress)
 

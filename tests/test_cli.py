@@ -182,3 +182,22 @@ def test_quick_commands_load_no_model(gallery):
     ran, loaded = watched(["list", gallery], ["info", gallery])
     assert ran.out.count("CODE 0") == 2
     assert not loaded & {"insightface", "onnxruntime", "openvino", "cv2", "faiss"}
+
+
+@pytest.mark.parametrize(("column", "cell"), [("supress", ""), ("To hide", "Age; gender")])
+def test_consent_under_another_header_is_not_passed_over(tmp_path, portrait, column, cell):
+    manifest = write_csv(tmp_path / "m.csv", ["person", "photo", column], [["a", portrait, cell]])
+    cli("enroll", tmp_path / "g", "--manifest", manifest).refused(column.lower(), "'suppress'")
+
+
+def test_consent_survives_embedding(tmp_path, portrait):
+    rows = [["a", portrait, "age"]]
+    manifest = write_csv(tmp_path / "m.csv", ["person", "photo", "suppress"], rows)
+    cli("embed", "--manifest", manifest, "--out", tmp_path / "e.npy")
+    cli("enroll", tmp_path / "g", "--templates", tmp_path / "e.npy", "--labels", tmp_path / "e.csv")
+    assert cli("list", tmp_path / "g", "--json").lines[0]["suppress"] == ["age"]
+
+
+def test_a_mistyped_folder_makes_no_gallery(tmp_path):
+    cli("enroll", tmp_path / "g", tmp_path / "photoz").refused("no folder")
+    assert not (tmp_path / "g").exists()

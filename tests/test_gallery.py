@@ -264,3 +264,12 @@ def test_against_a_dictionary(new_place, monkeypatch, exact_up_to):
             assert len(self.reader) == len(self.model)
 
     run_state_machine_as_test(Machine, settings=settings(max_examples=6, stateful_step_count=40))
+
+
+def test_what_is_not_a_name_is_refused(place):
+    with Gallery(place) as gallery:
+        gallery.enroll_templates(np.array([7]), strangers(1))
+        for wrong in (["7"], next(gallery.people()), 7.0):
+            with pytest.raises(InputError, match="name is text"):
+                gallery.forget(wrong)
+        assert gallery.forget(7) == ["7"]

@@ -225,3 +225,28 @@ def test_protecting_a_faiss_index_keeps_its_ids(tmp_path, kind, metric):
     assert np.array_equal(found[:, 0], ids)
     assert np.allclose(scores, metric == faiss.METRIC_INNER_PRODUCT, atol=1e-4)
     cli("protect", tmp_path / "new.faiss", tmp_path / "twice.faiss").refused("already protected")
+
+
+def test_saving_never_replaces_another_file(tmp_path):
+    for _ in range(2):
+        Protector("gender").save(tmp_path / "saved")
+    with pytest.raises(InputError, match="already exists"):
+        Protector("age").save(tmp_path / "saved")
+    assert Protector.load(tmp_path / "saved").suppress == ("gender",)
+
+
+@pytest.mark.parametrize(("method", "view"), [("transport", np.asarray), ("aspecd", lambda a: a)])
+def test_a_raw_row_written_into_protected_ones_is_noticed(method, view):
+    protect = Protector(method=method)
+    rows = protect(strangers(3))
+    rows[1] = rows[2]
+    assert np.allclose(protect(rows), rows, atol=1e-6)
+    view(rows)[0] = strangers(1)[0]
+    for part in (rows, rows[:1]):
+        with pytest.raises(InputError):
+            protect(part)
+
+
+def test_a_stricter_old_threshold_gives_a_stricter_new_one():
+    new = [Protector().equivalent_threshold(old) for old in np.linspace(-0.5, 0.99, 30)]
+    assert (np.diff(new) > 0).all() and new[-1] > 0.98

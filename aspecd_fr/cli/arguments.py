@@ -149,7 +149,7 @@ def _add_records(command: Any) -> None:
     )
     own.add_argument("old", help=_GALLERY)
     own.add_argument("gallery", metavar="new", help=_GALLERY)
-    own.add_argument("photos", nargs="*", help=_PHOTOS)
+    own.add_argument("photos", nargs="*", default=[], help=_PHOTOS)
     own.set_defaults(person=None, face=None, suppress=None)
 
 

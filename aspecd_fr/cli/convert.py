@@ -25,10 +25,12 @@ def embed(args: Namespace) -> int:
     entries, refused = photo_entries(args)
     analyses = load_engine(args.pack, args.device).analyse(Job(e.photo, e.face) for e in entries)
     outcomes = [(result.photo, result.person, result.reason) for result in refused]
-    templates = []
+    templates, rows = [], []
     for entry, analysis in zip(track(entries, "embedding", unit="photos"), analyses, strict=True):
         outcomes.append((str(entry.photo), entry.person, analysis.reason))
-        templates += [face.template for face in analysis.faces]
+        if analysis.faces:
+            templates.append(analysis.faces[0].template)
+            rows.append((entry.person, str(entry.photo), str(entry.suppress or "")))
     for photo, person, reason in outcomes:
         if args.json:
             status = "skipped" if reason else "embedded"
@@ -39,8 +41,8 @@ def embed(args: Namespace) -> int:
         raise InputError("no photo gave a template, so nothing was written")
     with private_file(out) as draft:
         write_rows(draft, (len(templates), len(templates[0])), templates)
-        rows = [(person, str(photo)) for photo, person, reason in outcomes if not reason]
-        write_table(out.with_suffix(".csv"), ["person", "photo"], rows)
+        header = ["person", "photo", "suppress"][: 3 if any(row[2] for row in rows) else 2]
+        write_table(out.with_suffix(".csv"), header, (row[: len(header)] for row in rows))
     summarise(
         f"Wrote {count(len(templates), 'raw template')} to {out}, and their people to "
         f"{out.with_suffix('.csv')}. They are not protected: delete them when you are done.",

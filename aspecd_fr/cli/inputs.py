@@ -1,12 +1,14 @@
 """From arguments to what the library takes."""
 
+import difflib
+import re
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
 from aspecd_fr.errors import AspecdError, InputError
 from aspecd_fr.gallery.results import Enrolment, Entry
-from aspecd_fr.names import person_name
+from aspecd_fr.names import ATTRIBUTES, label, person_name
 from aspecd_fr.tables import Table, read_table
 
 ConsentCheck = Callable[[str | None], object]
@@ -47,6 +49,8 @@ def photo_entries(
 
 def consents(table: Table, default: str | None, check: ConsentCheck) -> list[str | None]:
     """Each row's own consent, or the default where its cell is empty."""
+    if "suppress" not in table.columns:
+        _refuse_misnamed_consent(table)
     cells = table.columns.get("suppress", [""] * len(table))
     for cell in filter(None, dict.fromkeys(cells)):
         try:
@@ -54,6 +58,15 @@ def consents(table: Table, default: str | None, check: ConsentCheck) -> list[str
         except AspecdError as error:
             raise table.error(cells.index(cell), error) from None
     return [cell or default for cell in cells]
+
+
+def _refuse_misnamed_consent(table: Table) -> None:
+    """Passing over such a column would hide less than people asked for."""
+    for name, cells in table.columns.items():
+        words = set(re.findall(r"\w+", label(next(filter(None, cells), ""))))
+        lists_attributes = name != "person" and words and words <= set(ATTRIBUTES)
+        if lists_attributes or difflib.get_close_matches(name, ["suppress"], cutoff=0.75):
+            raise InputError(f"{table.path} seems to have consent in '{name}'; name it 'suppress'")
 
 
 def _faces(table: Table, default: int | None) -> list[int | None]:

@@ -15,6 +15,8 @@ def filed_photos(paths: Iterable[StrPath], person: str | None = None) -> list[tu
     """Each photo with its person: a folder's subfolders are people, a loose photo is its stem."""
     filed: list[tuple[str, Path]] = []
     for path in map(Path, paths):
+        if not path.suffix and not path.exists():
+            raise InputError(f"there is no folder {path}")
         if not path.is_dir():
             filed.append((person or path.stem, path))
             continue

@@ -54,8 +54,9 @@ class ModuleSet:
             known = dict.fromkeys(name for fitted in self.profiles for name in fitted)
             raise ModulesError(
                 f"the {self.method} modules for {self.recogniser.name} cannot suppress "
-                f"{','.join(profile)} (they know {', '.join(known)}); make modules with: aspecd-fr "
-                f"train RAW.npy --labels L.csv --suppress {','.join(profile)} --out DIR"
+                f"{','.join(profile)} (they know {', '.join(known)}); check the spelling, or make "
+                "modules with: aspecd-fr train RAW.npy --labels L.csv "
+                f"--suppress {','.join(profile)} --out DIR"
             )
         return profile
 
@@ -84,6 +85,11 @@ class ModuleSet:
             )
         return max(sorted(everywhere), key=len) if somewhere else ()
 
+    @property
+    def recognises(self) -> bool:
+        """Whether the method can tell its own output by the values."""
+        return bool(self._recognising)
+
     @cached_property
     def _recognising(self) -> dict[Profile, Recognising]:
         if not self.profiles or not isinstance(self.module(next(iter(self.profiles))), Recognising):
@@ -99,6 +105,10 @@ class ModuleSet:
     def save(self, path: StrPath) -> None:
         with private_file(path) as draft:
             draft.write_bytes(self.to_bytes())
+
+    def is_in(self, path: Path) -> bool:
+        content = self.to_bytes()
+        return path.stat().st_size == len(content) and path.read_bytes() == content
 
     def to_bytes(self) -> bytes:
         stored = {_content_key(self.axes): self.axes}

@@ -1,13 +1,14 @@
 """The post-processor: raw templates in, protected ones out."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError, ModulesError
-from aspecd_fr.files import StrPath
+from aspecd_fr.files import StrPath, refuse_to_overwrite
 from aspecd_fr.names import Profile, Suppress, attributes
 from aspecd_fr.protection.catalogue import modules_for_pack
 from aspecd_fr.protection.methods import Tightening
@@ -58,12 +59,15 @@ class Protector:
         """The threshold with the false match rate that the cosine `old` had on raw templates."""
         if not -1 < old < 1:
             raise InputError(f"the old threshold must be a cosine between -1 and 1, not {old}")
-        rarity = self.modules.raw_rates.impostors.rarity(np.array(old))
-        return self.modules.rates(self.suppress).impostors.threshold(10.0 ** -float(rarity))
+        raw, own = (self.modules.rates(profile).impostors.scores for profile in ((), self.suppress))
+        return float(np.interp(old, [-1, *raw, 1], [-1, *own, 1]))
 
     def save(self, path: StrPath) -> None:
-        """Write one file with the modules, the profile and the thresholds."""
-        replace(self.modules, default=self.suppress).save(path)
+        """Write one file with the modules, the profile and the thresholds; never over another."""
+        saved = replace(self.modules, default=self.suppress)
+        if not Path(path).is_file() or not saved.is_in(Path(path)):
+            refuse_to_overwrite(path)
+            saved.save(path)
 
     @classmethod
     def load(cls, path: StrPath) -> "Protector":
@@ -103,9 +107,12 @@ def checked_rows(templates: Any, modules: ModuleSet) -> Array:
     values = as_templates(templates)
     rows = values.reshape(-1, len(values) or modules.length) if values.ndim == 1 else values
     check_templates(rows, modules.length)
-    if isinstance(rows, Protected) and rows.modules:
-        return rows
     done = modules.recognise(np.asarray(rows))
+    if isinstance(rows, Protected) and rows.modules:
+        checkable = rows.modules == modules.digest and modules.recognises and len(rows)
+        if checkable and not set(rows.suppress) <= set(done):
+            raise InputError("these templates are marked as protected, but were changed since")
+        return rows
     return Protected.mark(rows, modules.digest, done) if done else rows
 
 

@@ -132,7 +132,7 @@ def save_modules(modules: ModuleSet, out: str | None) -> Path:
     """Without `out`, install them. Earlier ones are kept: templates may depend on them."""
     folder = Path(out) if out else installed_folder(modules.recogniser)
     path = folder / f"{modules.method}{SUFFIX}"
-    if path.exists() and path.read_bytes() != modules.to_bytes():
+    if path.exists() and not modules.is_in(path):
         kept = folder / "replaced" / f"{path.stat().st_mtime_ns}-{path.name}"
         kept.parent.mkdir(exist_ok=True)
         kept.write_bytes(path.read_bytes())
