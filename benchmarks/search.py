@@ -1,6 +1,7 @@
 """A large gallery in a file, beside FAISS. Usage: search.py RAW.npy L.csv [PEOPLE]
 
-Past a million people, FAISS on raw templates is left out: it would not fit in memory.
+Past a million people, FAISS on raw templates is left out: it would not fit in memory. To save time,
+those past the first million are drawn already protected.
 """
 
 import sys
@@ -43,6 +44,12 @@ def true_best(path, probes):
     return rows
 
 
+def protected_part(crowd, number):
+    shape = np.linalg.svd(np.asarray(Protector()(crowd.part(1, 4000))), full_matrices=False)
+    shape = (shape.S[:, None] * shape.Vh)[shape.S > 0.01 * shape.S[0]]
+    return np.random.default_rng(number).standard_normal((PART, len(shape)), np.float32) @ shape
+
+
 def peers(crowd, parts, ours):
     flat = faiss.IndexFlatIP(512)
     for number in range(parts):
@@ -71,10 +78,8 @@ def main(templates, labels, people=1_000_000):
     with tempfile.TemporaryDirectory() as work, Gallery(Path(work, "g")) as gallery:
         path, taken = Path(work, "g"), 0
         for number in range(parts):
-            rows, names = (
-                crowd.part(number, PART),
-                map(str, range(number * PART, (number + 1) * PART)),
-            )
+            rows = crowd.part(number, PART) if number < 10 else protected_part(crowd, number)
+            names = map(str, range(number * PART, (number + 1) * PART))
             taken += seconds(lambda rows=rows, names=names: gallery.enroll_templates(names, rows))
         print(f"enrolled {parts * PART:,} in {taken:.0f} s; {path.stat().st_size / 1e9:.1f} GB")
         taken = seconds(lambda: run(sys.executable, "-c", FIRST_SEARCH, path))
