@@ -40,7 +40,20 @@ def root(pack, tmp_path_factory):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     onnx.save(model, folder / "genderage.onnx")
+    drop_batch_axis(folder / "scrfd_500m_bnkps.onnx")
     return root
+
+
+def drop_batch_axis(path):
+    """The official detectors' outputs have none, and insightface 0.7.3 relies on that."""
+    model = onnx.load(path)
+    for output in model.graph.output:
+        model.graph.node.append(
+            helper.make_node("Flatten", [output.name], [f"{output.name}.flat"], axis=2)
+        )
+        output.name += ".flat"
+        del output.type.tensor_type.shape.dim[0]
+    onnx.save(model, path)
 
 
 def make_app(root, name="full", **options):
