@@ -4,8 +4,10 @@ Needs people with at least ten photos: five are enrolled, and the rest are probe
 """
 
 import sys
+import warnings
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from aspecd_fr import Protector
@@ -13,6 +15,7 @@ from aspecd_fr.audit.attackers import View, blind_attacks
 from aspecd_fr.templates import unit
 from aspecd_fr.training.labels import read_labelled
 
+warnings.simplefilter("ignore", ConvergenceWarning)
 faces = read_labelled(np.load(sys.argv[1]), sys.argv[2], ["gender"])
 names, photos = np.unique(faces.people, return_counts=True)
 rows = [np.flatnonzero(faces.people == name) for name in names[photos >= 10]]

@@ -14,8 +14,8 @@ ATTACKERS = {
     "logistic": "logistic regression",
     "neighbours": "nearest neighbours",
     "quadratic": "a kernel on covariances",
-    "inverting": "an attacker who knows the module",
-    "several": "an attacker with several templates of each person",
+    "inverting": "one who knows the module",
+    "several": "one with several templates of each person",
 }
 _GRADES = (
     (0.6, "is hard to read"),
