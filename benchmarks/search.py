@@ -45,8 +45,8 @@ def true_best(path, probes):
 
 
 def protected_part(crowd, number):
-    shape = np.linalg.svd(np.asarray(Protector()(crowd.part(1, 4000))), full_matrices=False)
-    shape = (shape.S[:, None] * shape.Vh)[shape.S > 0.01 * shape.S[0]]
+    _, spread, axes = np.linalg.svd(np.asarray(Protector()(crowd.part(1, 4000))), False)
+    shape = (spread[:, None] * axes)[spread > 0.01 * spread[0]]
     return np.random.default_rng(number).standard_normal((PART, len(shape)), np.float32) @ shape
 
 
