@@ -27,6 +27,11 @@ MODELS = {
 }
 
 
+def pytest_configure():
+    # Workers inherit this. With a thread a core in each, they mostly spin waiting for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session")
 def pack():
     """The real recogniser, read from a third party's wheel of which no code is run."""

@@ -246,11 +246,12 @@ def test_ctrl_c_stops_enrolment(tmp_path, portrait):
         words,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        text=True,
+        bufsize=0,  # or communicate() would miss what readline() had read ahead
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         first = run.stdout.readline()
         run.send_signal(signal.SIGINT)
         out, err = run.communicate(timeout=60)
-    assert run.returncode == 2 and "interrupted" in err and "Traceback" not in err
-    assert set(reported(first + out)) <= set(listed(tmp_path / "g")) != set(names(50_000))
+    assert run.returncode == 2 and b"interrupted" in err and b"Traceback" not in err
+    told = set(reported((first + out).decode()))
+    assert set() < told <= set(listed(tmp_path / "g")) < set(names(50_000))
