@@ -1,6 +1,7 @@
 """Cutting work into pieces, so that memory stays flat and cores are not fought over."""
 
 import itertools
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,10 @@ def chunks(count: int, size: int = 8192) -> Iterator[slice]:
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     return iter(lambda: list(itertools.islice(remaining, size)), [])
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """How well each attribute can be read, by attackers that are retrained on the templates."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from aspecd_fr.audit.attackers import (
     INVERTING,
@@ -15,6 +18,7 @@ from aspecd_fr.audit.attackers import (
     kernel_attack,
 )
 from aspecd_fr.audit.population import FOLDS, Population
+from aspecd_fr.batching import cores
 from aspecd_fr.templates import Array, Matrix
 
 _SHARES_OF_DATA = (1 / 16, 1 / 4, 1)
@@ -28,6 +32,14 @@ class Leak:
     aucs: dict[str, list[float]] = field(default_factory=dict)  # an attacker's, a fold each
     confusions: dict[str, Array] = field(default_factory=dict)
     curve: dict[int, list[float]] = field(default_factory=dict)  # by the people an attacker knows
+
+    def add(self, fold: "Leak") -> None:
+        for attacker, aucs in fold.aucs.items():
+            self.aucs.setdefault(attacker, []).extend(aucs)
+        for attacker, confusion in fold.confusions.items():
+            self.confusions[attacker] = self.confusions.get(attacker, 0) + confusion
+        for people, aucs in fold.curve.items():
+            self.curve.setdefault(people, []).extend(aucs)
 
     def folds(self, attacker: str) -> Array:
         """An attacker that is reliably wrong has read the attribute too."""
@@ -46,23 +58,34 @@ def measure_leaks(
 ) -> dict[str, Leak]:
     """`protect` is the module, for the attacker who knows it; raw templates have none."""
     leaks = {attribute: Leak() for attribute in population.classes}
-    for fold in range(FOLDS):
-        views: dict[bytes, View] = {}  # attributes that are labelled on the same rows share one
-        for attribute, (_, classes) in population.classes.items():
-            known = (population.folds != fold) & (classes >= 0)
-            unknown = (population.folds == fold) & (classes >= 0)
-            view = views.setdefault(known.tobytes(), View(templates[known], templates[unknown]))
-            scores = blind_attacks(view, classes[known], seed)
-            if protect is not None:
-                raw = population.faces.templates[known]
-                scores[INVERTING] = inverting_attack(view, raw, classes[known], protect)
-            _record(leaks[attribute], scores, classes[unknown])
-            _record_several(leaks[attribute], scores, classes, unknown, population)
-            _record_curve(
-                leaks[attribute], view, classes[known], classes[unknown], population, known
-            )
+    attack = partial(_attack_fold, population, templates, protect, seed)
+    # The products are too small for BLAS's threads, which only spin; a thread a fold does gain.
+    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+        for fold in pool.map(attack, range(FOLDS)):
+            for attribute, leak in fold.items():
+                leaks[attribute].add(leak)
     for leak in leaks.values():
         _choose_several(leak)
+    return leaks
+
+
+def _attack_fold(
+    population: Population, templates: Matrix, protect: Protect | None, seed: int, fold: int
+) -> dict[str, Leak]:
+    leaks = {}
+    views: dict[bytes, View] = {}  # attributes that are labelled on the same rows share one
+    for attribute, (_, classes) in population.classes.items():
+        known = (population.folds != fold) & (classes >= 0)
+        unknown = (population.folds == fold) & (classes >= 0)
+        view = views.setdefault(known.tobytes(), View(templates[known], templates[unknown]))
+        scores = blind_attacks(view, classes[known], seed)
+        if protect is not None:
+            raw = population.faces.templates[known]
+            scores[INVERTING] = inverting_attack(view, raw, classes[known], protect)
+        leak = leaks[attribute] = Leak()
+        _record(leak, scores, classes[unknown])
+        _record_several(leak, scores, classes, unknown, population)
+        _record_curve(leak, view, classes[known], classes[unknown], population, known)
     return leaks
 
 
@@ -77,8 +100,8 @@ def _standardised(scores: Array) -> Array:
 
 def _record(leak: Leak, scores: dict[str, Array], truth: Array) -> None:
     for attacker, own in scores.items():
-        leak.aucs.setdefault(attacker, []).append(_auc(truth, own))
-        confusion = leak.confusions.setdefault(attacker, np.zeros((own.shape[1],) * 2, int))
+        leak.aucs[attacker] = [_auc(truth, own)]
+        confusion = leak.confusions[attacker] = np.zeros((own.shape[1],) * 2, int)
         np.add.at(confusion, (truth, _standardised(own).argmax(axis=1)), 1)
 
 
@@ -97,7 +120,7 @@ def _record_several(
         np.add.at(sums, person, own)
         if len(set(truth)) > 1:
             auc = _auc(truth, (sums / np.bincount(person)[:, None])[chosen])
-            leak.aucs.setdefault(f"{SEVERAL} {attacker}", []).append(auc)
+            leak.aucs[f"{SEVERAL} {attacker}"] = [auc]
 
 
 def _choose_several(leak: Leak) -> None:

@@ -5,7 +5,6 @@ no `__main__` guard, work in notebooks, and cannot outlive their process.
 """
 
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from aspecd_fr.batching import cores
 from aspecd_fr.errors import PackError, PhotoError
 from aspecd_fr.faces.choice import flaw, main_face
 from aspecd_fr.faces.detector import QUICK, THOROUGH, Detections, Detector, turned
@@ -181,10 +181,6 @@ def load_engine(pack: StrPath | None = None, device: str = "auto") -> Engine:
         if key not in _engines:
             _engines[key] = Engine(*key)
         return _engines[key]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
