@@ -52,6 +52,11 @@ def turned(pixels: Array, turns: int) -> Array:
     return cv2.rotate(pixels, codes[turns - 1]) if turns else pixels
 
 
+def first_look(picture: Picture, every_face: bool) -> tuple[Array, int]:
+    """The overview that `Detector.detect` starts with, so that it can be decoded ahead."""
+    return picture.overview(max(THOROUGH if every_face else QUICK))
+
+
 class Detector:
     def __init__(self, session: Session) -> None:
         from insightface.model_zoo.scrfd import SCRFD

@@ -19,7 +19,7 @@ import numpy as np
 from aspecd_fr.batching import cores
 from aspecd_fr.errors import PackError, PhotoError
 from aspecd_fr.faces.choice import flaw, main_face
-from aspecd_fr.faces.detector import QUICK, THOROUGH, Detections, Detector, turned
+from aspecd_fr.faces.detector import QUICK, Detections, Detector, first_look, turned
 from aspecd_fr.faces.embedder import Embedder
 from aspecd_fr.faces.photos import Photo, Picture
 from aspecd_fr.faces.runtime import Session, choose_runtime, open_session
@@ -39,6 +39,11 @@ class Job:
     every_face: bool = False
     key: bytes | None = None  # to know the photo again by
     known: Container[bytes] = ()  # digests of photos that need no work
+
+    @property
+    def detects_all(self) -> bool:
+        """To count to the Nth face, none may be missed."""
+        return self.every_face or self.face is not None
 
 
 @dataclass
@@ -102,7 +107,7 @@ class Engine:
             detected = []
             for job, analysis, picture in group:
                 with _noting_faults(analysis):
-                    found = self._detector.detect(picture, job.every_face or job.face is not None)
+                    found = self._detector.detect(picture, job.detects_all)
                     detected.append((job, analysis, picture, found))
             for job, analysis, picture, found in detected:
                 with _noting_faults(analysis):
@@ -151,7 +156,7 @@ def _decoded(
                 analysis.digest = keyed_digest(job.key + str(job.face).encode(), picture.content())
                 if analysis.digest in job.known:
                     continue
-            pixels, shrunk = picture.overview(THOROUGH[-1] if job.every_face else QUICK[0])
+            pixels, shrunk = first_look(picture, job.detects_all)
             held += pixels.nbytes * shrunk**2  # a small face has it decoded again, in full
             group.append((job, analysis, picture))
         if held > _BYTES_A_GROUP:
