@@ -30,7 +30,7 @@ def cores() -> int:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """For small products beside inference: BLAS threads would spin on the cores that it needs."""
+    """For small products beside other work: BLAS threads would spin on the cores it needs."""
     with _lock:
         _limits.append(_thread_pools().limit(limits=1, user_api="blas"))
     try:

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
-from threadpoolctl import threadpool_limits
 
 from aspecd_fr.audit.attackers import (
     INVERTING,
@@ -18,7 +17,7 @@ from aspecd_fr.audit.attackers import (
     kernel_attack,
 )
 from aspecd_fr.audit.population import FOLDS, Population
-from aspecd_fr.batching import cores
+from aspecd_fr.batching import cores, one_core
 from aspecd_fr.templates import Array, Matrix
 
 _SHARES_OF_DATA = (1 / 16, 1 / 4, 1)
@@ -60,7 +59,7 @@ def measure_leaks(
     leaks = {attribute: Leak() for attribute in population.classes}
     attack = partial(_attack_fold, population, templates, protect, seed)
     # The products are too small for BLAS's threads, which only spin; a thread a fold does gain.
-    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+    with one_core(), ThreadPoolExecutor(cores()) as pool:
         for fold in pool.map(attack, range(FOLDS)):
             for attribute, leak in fold.items():
                 leaks[attribute].add(leak)
