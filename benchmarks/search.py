@@ -6,6 +6,7 @@ those past the first million are drawn already protected.
 
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import faiss
@@ -44,9 +45,14 @@ def true_best(path, probes):
     return rows
 
 
-def protected_part(crowd, number):
+@cache
+def protected_shape(crowd):
     _, spread, axes = np.linalg.svd(np.asarray(Protector()(crowd.part(1, 4000))), False)
-    shape = (spread[:, None] * axes)[spread > 0.01 * spread[0]]
+    return (spread[:, None] * axes)[spread > 0.01 * spread[0]]
+
+
+def protected_part(crowd, number):
+    shape = protected_shape(crowd)
     return np.random.default_rng(number).standard_normal((PART, len(shape)), np.float32) @ shape
 
 
