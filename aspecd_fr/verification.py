@@ -15,9 +15,9 @@ from aspecd_fr.names import Suppress
 from aspecd_fr.packs import pack_name
 from aspecd_fr.protection.catalogue import modules_for, with_key
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.protection.protector import Protector, crowding_of
+from aspecd_fr.protection.protector import Protector, score_shifts
 from aspecd_fr.templates import Array
-from aspecd_fr.thresholds.gauge import TOO_POOR, UNJUDGEABLE
+from aspecd_fr.thresholds.quality import TOO_POOR, UNJUDGEABLE
 
 
 def verify(
@@ -86,9 +86,12 @@ def verify_pairs(
         one, other = (seen[side] for side in sides)
         first, second = map(path_of, pair)
         if isinstance(one, _Face) and isinstance(other, _Face):
-            score, crowding = one.template @ other.template, (one.crowding + other.crowding) / 2
+            score, score_shift = (
+                one.template @ other.template,
+                (one.score_shift + other.score_shift) / 2,
+            )
             yield Verification(
-                first, second, *astuple(protector.judge(float(score), crowding, fmr))
+                first, second, *astuple(protector.judge(float(score), score_shift, fmr))
             )
             continue
         named = (first or "the first photo", one), (second or "the second photo", other)
@@ -100,7 +103,7 @@ def verify_pairs(
 @dataclass(frozen=True)
 class _Face:
     template: Array  # protected
-    crowding: float
+    score_shift: float
 
 
 def _face(analysis: Analysis, protector: Protector) -> _Face | PhotoError:
@@ -108,10 +111,10 @@ def _face(analysis: Analysis, protector: Protector) -> _Face | PhotoError:
         return PhotoError(analysis.reason, analysis.code)
     raw = analysis.faces[0].template[None]
     with one_core():
-        crowding = float(crowding_of(protector.modules, raw)[0])
-        if crowding > UNJUDGEABLE:
+        score_shift = float(score_shifts(protector.modules, raw)[0])
+        if score_shift > UNJUDGEABLE:
             return PhotoError(TOO_POOR, POOR_FACE)
-        return _Face(np.asarray(protector(raw))[0], crowding)
+        return _Face(np.asarray(protector(raw))[0], score_shift)
 
 
 def _side(photo: Photo, face: int | None) -> object:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from aspecd_fr.faces.engine import load_engine
-from aspecd_fr.tables import write_table
+from aspecd_fr.readers.tables import write_table
 
 data, out = map(Path, sys.argv[1:])
 with (data / "crops/dev.csv").open() as file, zipfile.ZipFile(data / "crops/dev.zip") as archive:

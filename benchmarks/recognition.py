@@ -19,7 +19,7 @@ from damage import KINDS
 
 from aspecd_fr import Gallery, Protector
 from aspecd_fr.faces.engine import Job, load_engine
-from aspecd_fr.protection.protector import crowding_of
+from aspecd_fr.protection.protector import score_shifts
 from aspecd_fr.templates import unit
 from aspecd_fr.thresholds.rates import lifted
 from aspecd_fr.training.labels import demographic_groups, read_labelled
@@ -31,8 +31,10 @@ TRUE_RATE = 1e-4
 def margins(protector, raw, from_protected=False, fmr=None):
     """For every pair: its score less its threshold, as `verify` decides."""
     protected = protector(raw)
-    crowding = crowding_of(protector.modules, protected if from_protected else raw)
-    threshold = lifted(protector.judge(0, 0, fmr).threshold, (crowding[:, None] + crowding) / 2)
+    score_shift = score_shifts(protector.modules, protected if from_protected else raw)
+    threshold = lifted(
+        protector.judge(0, 0, fmr).threshold, (score_shift[:, None] + score_shift) / 2
+    )
     return np.asarray(protected) @ np.asarray(protected).T - threshold
 
 

@@ -15,7 +15,7 @@ from common import COMMAND, Crowd, run, seconds
 from search import fill, firsts, one_by_one
 
 from aspecd_fr import Gallery
-from aspecd_fr.tables import write_table
+from aspecd_fr.readers.tables import write_table
 
 
 def postgres(url, templates, labels, people=1_000_000):

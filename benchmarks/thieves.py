@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 from aspecd_fr import FitOptions, Protector, keygen, protect_batch
 from aspecd_fr.audit.attackers import View, kernel_attack
-from aspecd_fr.gaussians import power, principal_axes
 from aspecd_fr.methods.registry import find_method
+from aspecd_fr.numeric.gaussians import power, principal_axes
 from aspecd_fr.templates import unit
 from aspecd_fr.training.labels import read_labelled
 

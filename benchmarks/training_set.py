@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from aspecd_fr.faces.engine import load_engine
-from aspecd_fr.tables import write_table
+from aspecd_fr.readers.tables import write_table
 from aspecd_fr.training.spoiling import KINDS, dealt, spoil
 
 COLUMNS = ["person", "gender", "ethnicity", "age", "source", "damage"]

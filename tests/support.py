@@ -14,8 +14,8 @@ import numpy as np
 import safetensors.numpy
 
 from aspecd_fr import Protector, progress
-from aspecd_fr.arrays import from_json, to_json
 from aspecd_fr.cli.main import main
+from aspecd_fr.numeric.arrays import from_json, to_json
 from aspecd_fr.protection import module_file
 from aspecd_fr.protection.guards import Guards
 

@@ -3,7 +3,7 @@ import pytest
 from aspecd_fr import InputError
 from aspecd_fr.cli.consent_columns import consents
 from aspecd_fr.names import attributes
-from aspecd_fr.tables import read_table
+from aspecd_fr.readers.tables import read_table
 
 
 def check(suppress):

@@ -94,7 +94,9 @@ def test_nothing_beside_the_templates_gives_the_rotation_away(key, tmp_path):
     assert salt not in (tmp_path / "g").read_bytes()
     with Gallery(tmp_path / "g") as stolen:
         rows = np.array([stolen.export(name)["template"] for name in names(60)], "f4")
-        known, shown = (unit(axes.T) for axes in (stolen.modules.spread, stolen.modules.axes))
+        known, shown = (
+            unit(axes.T) for axes in (stolen.modules.principal_axes, stolen.modules.axes)
+        )
     guess = unit(rows @ shown.T @ known)
     assert np.abs((guess * Protector()(RAW)).sum(axis=1)).mean() < 0.15
 

@@ -8,8 +8,8 @@ import safetensors.numpy
 from support import ROOT, cli, format_1_modules, strangers
 
 from aspecd_fr import FitOptions, Gallery, InputError, ModulesError, Protector, check_method
-from aspecd_fr.gaussians import share_forms, transport_map
 from aspecd_fr.methods.registry import find_method, method_names
+from aspecd_fr.numeric.gaussians import share_forms, transport_map
 from aspecd_fr.protection import module_file
 from aspecd_fr.protection.catalogue import installed_folder
 from aspecd_fr.templates import unit

@@ -20,7 +20,7 @@ pytest.importorskip("ray")
 
 import psutil
 
-from aspecd_fr import ray_enrolment
+from aspecd_fr.cluster import enrolment as ray_enrolment
 
 PIPELINE = """
 import json, sys, ray

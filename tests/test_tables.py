@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from aspecd_fr import InputError
 from aspecd_fr.names import attributes, folded, person_name, printable
-from aspecd_fr.tables import read_table, write_table
+from aspecd_fr.readers.tables import read_table, write_table
 
 CLEAN = "person,photo\n007,a/1.jpg\nNA,a/2.jpg\nZoë,b/3.jpg\n"
 
@@ -239,6 +239,6 @@ def test_workbooks_that_cannot_be_read_say_why(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"has a password, or is not \.xlsx"):
         people_in(tmp_path, b"\xd0\xcf\x11\xe0" + bytes(500))
     staff_workbook(tmp_path / "t.xlsx")
-    monkeypatch.setattr("aspecd_fr.tables.workbooks.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("aspecd_fr.readers.tables.workbooks.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more"):
         read_table(tmp_path / "t.xlsx", ["person"])

@@ -20,7 +20,7 @@ from support import (
 from aspecd_fr import Gallery, InputError, Protector
 from aspecd_fr.faces.engine import load_engine
 from aspecd_fr.methods.transport import Transport
-from aspecd_fr.people import guess_people
+from aspecd_fr.numeric.people import guess_people
 from aspecd_fr.training import fairface
 
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from aspecd_fr.gaussians import Gaussian, pooled, principal_axes
+from aspecd_fr.numeric.gaussians import Gaussian, pooled, principal_axes
 from aspecd_fr.templates import Array, Matrix, unit
 
 PAPER = ("svm", "mlp", "logistic")

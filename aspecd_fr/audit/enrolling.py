@@ -34,7 +34,7 @@ def enrolled(protector: Protector, faces: LabelledTemplates) -> Enrolled:
     for part in batch_slices(len(applications)):
         prepare_rows(applications[part], faces.templates, b"")
         drafts = draft(rules, applications[part], {})
-        if waiting := [each for each in drafts if each.beliefs is not None]:
+        if waiting := [each for each in drafts if each.posteriors is not None]:
             balance_drafts(modules, waiting)
         for record in filter(None, (each.new for each in drafts)):
             templates[names[int(record.name)]], batch = np.asarray(record.template), record.batch

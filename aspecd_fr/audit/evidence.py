@@ -9,12 +9,12 @@ import numpy as np
 from aspecd_fr.errors import InputError
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.names import Profile, person_name
-from aspecd_fr.people import guess_people
+from aspecd_fr.numeric.people import guess_people
 from aspecd_fr.progress import say, track
 from aspecd_fr.protection.checking import checked_rows
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.tables import read_table
-from aspecd_fr.template_files import load_raw
+from aspecd_fr.readers.tables import read_table
+from aspecd_fr.readers.template_files import load_raw
 from aspecd_fr.templates import Array, Matrix, Protected, check_templates
 from aspecd_fr.training.labels import guessed_labels, read_labelled, unit_rows
 

@@ -10,12 +10,12 @@ from aspecd_fr.audit import subjects
 from aspecd_fr.audit.evidence import Labelling, from_photos, from_templates
 from aspecd_fr.audit.report import audit_into
 from aspecd_fr.errors import InputError
-from aspecd_fr.methods.contract import Guessing
+from aspecd_fr.methods.contract import Classifying
 from aspecd_fr.methods.registry import DEFAULT_METHOD
 from aspecd_fr.names import attributes
 from aspecd_fr.protection.catalogue import modules_for_pack, named_modules
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.template_files import load_raw
+from aspecd_fr.readers.template_files import load_raw
 from aspecd_fr.templates import check_templates
 from aspecd_fr.training.labels import read_labelled
 
@@ -64,7 +64,7 @@ class AuditJob:
         return audit_into(self.out, evidence, compared, self.seed)
 
     def _guesser(self, sets: Sequence[ModuleSet]) -> ModuleSet:
-        able = (own for own in sets if isinstance(own.module(own.strictest), Guessing))
+        able = (own for own in sets if isinstance(own.module(own.strictest), Classifying))
         return next(able, None) or modules_for_pack(self.pack, None, None)
 
     def _existing(self) -> list[subjects.Subject]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from aspecd_fr.audit.population import FEWEST_IN_CLASS, FOLDS, Population
 from aspecd_fr.batching import chunks
-from aspecd_fr.protection.protector import Protector, crowding_of, protect_rows
+from aspecd_fr.protection.protector import Protector, protect_rows, score_shifts
 from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.thresholds.impostors import exceeded, score_counts, share_above
 
@@ -83,7 +83,7 @@ class Side:
     rows: Array
     raw: Matrix
     protected: Matrix
-    crowding: Array | None = None  # a gallery keeps none, so its threshold follows the probe
+    score_shift: Array | None = None  # a gallery keeps none, so its threshold follows the probe
 
 
 def errors_at_own_threshold(
@@ -93,17 +93,17 @@ def errors_at_own_threshold(
 
     For raw templates the same thresholds are shifted until they let as many impostors through.
     """
-    assert probes.crowding is not None
+    assert probes.score_shift is not None
     grid = np.linspace(0, 1, 101)
-    thresholds = [protector.judge(0, float(crowding), None).threshold for crowding in grid]
+    thresholds = [protector.judge(0, float(score_shift), None).threshold for score_shift in grid]
     people, groups = population.people, np.unique(population.groups, return_inverse=True)[1]
     mated, unmated = [], []  # how far each pair is above its threshold: raw, and protected
     for part in chunks(len(probes.rows), 512):
-        rows, crowding = probes.rows[part, None], probes.crowding[part, None]
-        if targets.crowding is not None:
-            crowding = (crowding + targets.crowding) / 2
+        rows, score_shift = probes.rows[part, None], probes.score_shift[part, None]
+        if targets.score_shift is not None:
+            score_shift = (score_shift + targets.score_shift) / 2
         scores = [probes.raw[part] @ targets.raw.T, probes.protected[part] @ targets.protected.T]
-        margins = np.array(scores) - np.interp(crowding, grid, thresholds).astype(np.float32)
+        margins = np.array(scores) - np.interp(score_shift, grid, thresholds).astype(np.float32)
         same, once = people[rows] == people[targets.rows], rows > targets.rows
         counted = once | (probes is not targets)
         mated.append(margins[:, counted & same])
@@ -124,4 +124,4 @@ def errors_at_own_threshold(
 def photos(protector: Protector, population: Population, rows: Array) -> Side:
     modules, raw = protector.modules, population.faces.templates[rows]
     protected = np.asarray(protect_rows(modules, raw, protector.suppress))
-    return Side(rows, raw, protected, crowding_of(modules, raw))
+    return Side(rows, raw, protected, score_shifts(modules, raw))

@@ -14,7 +14,7 @@ from aspecd_fr.audit.population import FOLDS, Population
 from aspecd_fr.audit.recognition import FEWEST_GENUINE, Side, errors_at_own_threshold, photos
 from aspecd_fr.audit.unlabelled import by_class, module_scores, spectral_scores
 from aspecd_fr.methods.contract import LabelledTemplates
-from aspecd_fr.people import mean_by
+from aspecd_fr.numeric.people import mean_by
 from aspecd_fr.progress import say
 from aspecd_fr.protection.balancing import batch_slices
 from aspecd_fr.protection.protector import Protector, protect_rows

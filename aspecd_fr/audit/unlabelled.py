@@ -8,7 +8,7 @@ from scipy.linalg import cho_factor, cho_solve
 from sklearn.linear_model import RidgeClassifier
 
 from aspecd_fr.audit.attackers import standardised
-from aspecd_fr.methods.contract import Guessing
+from aspecd_fr.methods.contract import Classifying
 from aspecd_fr.methods.transport.module import TransportModule
 from aspecd_fr.templates import Array, Matrix, unit
 
@@ -42,9 +42,9 @@ def spectral_scores(templates: Matrix) -> Array:
 def module_scores(module: object, templates: Matrix) -> dict[str, dict[str, Array]]:
     """By attacker and attribute, a column for each class that the module knows."""
     scores = {}
-    if isinstance(module, Guessing):
-        beliefs = module.guessing(templates)[1]
-        scores["guesser"] = {name: np.log(own + 1e-9) for name, own in beliefs.items()}
+    if isinstance(module, Classifying):
+        posteriors = module.guessing(templates)[1]
+        scores["guesser"] = {name: np.log(own + 1e-9) for name, own in posteriors.items()}
     if isinstance(module, TransportModule):
         scores["maps"] = _stretches(module, templates)
     return scores

@@ -43,7 +43,15 @@ _SHARED_OPTIONS: dict[str, dict[str, Any]] = {
     "labels": {"metavar": "L.csv", "help": "a row a template, with a person column"},
     "recogniser": {"metavar": "NAME", "help": "names the maker of templates that no pack made"},
     "encoding": {"metavar": "NAME", "help": "of a table that is not UTF-8, such as cp1251"},
-    "privacy": {"choices": ("standard", "strong"), "help": "how much recognition to give up"},
+    "privacy": {
+        "choices": ("light", "standard", "strong"),
+        "help": "a stronger level hides more, and misses more genuine pairs (default: standard)",
+    },
+    "balance": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "edit the templates of people who are stored together, which hides more, except "
+        "from whoever has their photos (default: only in a sealed gallery)",
+    },
     "key": {"metavar": "FILE", "help": "the secret key; default: ASPECD_FR_KEY"},
     "seed": {"type": int, "default": 0, "help": "the same seed gives the same result"},
     "json": {"action": "store_true", "help": "one JSON object a line; all else goes to stderr"},

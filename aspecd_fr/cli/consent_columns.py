@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from aspecd_fr.errors import AspecdError, InputError
 from aspecd_fr.names import ATTRIBUTES, attributes, label
-from aspecd_fr.tables import Table
+from aspecd_fr.readers.tables import Table
 
 ConsentCheck = Callable[[str | None], object]
 

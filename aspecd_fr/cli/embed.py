@@ -10,7 +10,7 @@ from aspecd_fr.cli.output import DONE, SOME_SKIPPED, count, emit, show, summaris
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import private_file, refuse_to_overwrite
 from aspecd_fr.progress import track
-from aspecd_fr.tables import write_table
+from aspecd_fr.readers.tables import write_table
 
 
 @command(

@@ -22,7 +22,7 @@ from aspecd_fr.cli.output import DONE, SOME_SKIPPED, count, emit, show, summaris
 from aspecd_fr.errors import InputError, MissingGalleryError, require_extra
 from aspecd_fr.gallery.results import Enrolment
 from aspecd_fr.progress import say
-from aspecd_fr.tables import read_table
+from aspecd_fr.readers.tables import read_table
 
 if TYPE_CHECKING:
     from aspecd_fr.protection.module_set import ModuleSet
@@ -44,7 +44,7 @@ def enroll(args: Namespace) -> int:
     from aspecd_fr.gallery.consent import asked_profile, last_day
     from aspecd_fr.gallery.enrolment import checks_resemblance
     from aspecd_fr.protection.checking import checked_rows
-    from aspecd_fr.template_files import load_templates
+    from aspecd_fr.readers.template_files import load_templates
 
     exactly_one(photos=args.photos, manifest=args.manifest, templates=args.templates)
     if bool(args.templates) != bool(args.labels) or (args.templates and (args.ray or args.person)):
@@ -68,7 +68,7 @@ def enroll(args: Namespace) -> int:
     prepare = None
     if args.ray:
         require_extra("ray", "ray", "nacl", "psutil")
-        from aspecd_fr.ray_enrolment import on_ray
+        from aspecd_fr.cluster.enrolment import on_ray
 
         prepare = on_ray(args.ray, args.pack, args.device)
     # Whoever is named alone is meant, and does not come from a list that was not kept up.

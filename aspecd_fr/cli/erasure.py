@@ -11,7 +11,7 @@ from aspecd_fr.cli.output import DONE, count, emit, show, summarise
 from aspecd_fr.cli.records import report_absent
 from aspecd_fr.errors import InputError
 from aspecd_fr.names import person_name
-from aspecd_fr.tables import read_table
+from aspecd_fr.readers.tables import read_table
 
 
 @command(

@@ -9,7 +9,7 @@ from aspecd_fr.cli.consent_columns import ConsentCheck, consents
 from aspecd_fr.errors import InputError
 from aspecd_fr.gallery.results import Enrolment, Entry
 from aspecd_fr.names import person_name
-from aspecd_fr.tables import Table, read_table
+from aspecd_fr.readers.tables import Table, read_table
 
 if TYPE_CHECKING:
     from aspecd_fr.protection.module_set import ModuleSet

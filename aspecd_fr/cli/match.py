@@ -25,7 +25,7 @@ from aspecd_fr.faces.folders import filed_photos
 from aspecd_fr.gallery.results import Match, Verification
 from aspecd_fr.names import label
 from aspecd_fr.progress import track
-from aspecd_fr.tables import Table, read_table
+from aspecd_fr.readers.tables import Table, read_table
 
 _TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "same"], True) | dict.fromkeys(
     ["0", "0.0", "false", "no", "n", "f", "different"], False
@@ -42,7 +42,7 @@ _TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "same"], True) | d
     argument("--top", type=int, default=5, metavar="K", help="candidates a face (default: 5)"),
 )
 def search(args: Namespace) -> int:
-    from aspecd_fr.template_files import load_templates
+    from aspecd_fr.readers.template_files import load_templates
 
     exactly_one(photos=args.photos, templates=args.templates)
     code = DONE

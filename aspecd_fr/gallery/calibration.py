@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from aspecd_fr.names import Profile
-from aspecd_fr.people import distinct_people
+from aspecd_fr.numeric.people import distinct_people
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.stores.register import Register, write_setting
 from aspecd_fr.stores.state import State
@@ -26,14 +26,16 @@ class Calibration:
         self._register, self._modules = register, modules
         self._measured: dict[Profile, _Measured] = {}
 
-    def to_search(self, profile: Profile, state: State, fmr: float, crowding: float = 0) -> float:
+    def to_search(
+        self, profile: Profile, state: State, fmr: float, score_shift: float = 0
+    ) -> float:
         """A search meets everyone, so each pair gets its share of the rate."""
         everyone, rates = max(sum(state.counts.values()), 1), self._modules.rates(profile)
         floor = rates.alike.threshold(fmr / min(everyone, _MAYBE_ALIKE))
         ordinary = max(floor, rates.impostors.threshold(fmr / everyone))
-        # What the gallery measured already holds its own people's crowding.
+        # What the gallery measured already holds its own people's score_shift.
         measured = self.curve(profile, state).threshold(fmr / everyone)
-        return max(lifted(ordinary, crowding), measured)
+        return max(lifted(ordinary, score_shift), measured)
 
     def curve(self, profile: Profile, state: State) -> Curve:
         """What impostors score against the people who have this profile."""

@@ -14,7 +14,7 @@ from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.fusion import Why, admit, least_score
 from aspecd_fr.gallery.results import Enrolment, Status
 from aspecd_fr.names import Profile
-from aspecd_fr.protection.balancing import balance, can_balance, protect_and_guess
+from aspecd_fr.protection.balancing import balance, can_balance, protect_and_classify
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.protection.protector import protect_rows
 from aspecd_fr.stores.records import NEVER, TOKEN_BYTES, Record
@@ -35,7 +35,7 @@ class Draft:
     failure: Why | None = None  # of all the samples
     outdated: bool = False  # its samples may be the very ones that were replaced
     # The guessed classes of a template that is wholly new, and so can be balanced.
-    beliefs: Array | None = field(default=None, repr=False)
+    posteriors: Array | None = field(default=None, repr=False)
 
     def results(self, resembles: str | None) -> list[Enrolment]:
         person, results, seen = self.application.person, [], set()
@@ -102,26 +102,26 @@ def draft(
             profile = union(rules.modules, own, asked)
             fresh = [_fresh(each, rules) for each in group]
             rows = [template for samples in fresh for template in samples.values()]
-            templates, beliefs = _protected(rules.modules, rows, group[0].application, profile)
+            templates, posteriors = _protected(rules.modules, rows, group[0].application, profile)
             start, least = 0, least_score(rules.modules, profile)
             for each, samples in zip(group, fresh, strict=True):
                 part, start = slice(start, start + len(samples)), start + len(samples)
-                _fuse(rules, each, profile, list(samples), templates[part], beliefs[part], least)
+                _fuse(rules, each, profile, list(samples), templates[part], posteriors[part], least)
         except ModulesError as error:
             for each in group:
-                each.new, each.failure, each.beliefs = each.old, (str(error), error.code), None
+                each.new, each.failure, each.posteriors = each.old, (str(error), error.code), None
     return drafts
 
 
 def balance_drafts(modules: ModuleSet, drafts: Sequence[Draft]) -> None:
-    """They all have beliefs, which end here."""
+    """They all have posteriors, which end here."""
     records = [each.new for each in drafts if each.new]
     templates = np.array([record.template for record in records])
-    beliefs, profiles = np.array([d.beliefs for d in drafts]), [r.suppress for r in records]
-    balanced, people = balance(modules, templates, beliefs, profiles)
+    posteriors, profiles = np.array([d.posteriors for d in drafts]), [r.suppress for r in records]
+    balanced, people = balance(modules, templates, posteriors, profiles)
     for each, record, template in zip(drafts, records, balanced, strict=True):
         record.template = Protected.mark(template, modules.digest, record.suppress)
-        record.batch, each.beliefs = people, None
+        record.batch, each.posteriors = people, None
 
 
 def _fresh(each: Draft, rules: Rules) -> dict[bytes, Array]:
@@ -140,10 +140,10 @@ def _fresh(each: Draft, rules: Rules) -> dict[bytes, Array]:
 def _protected(
     modules: ModuleSet, rows: list[Array], like: Application, profile: Profile
 ) -> tuple[Matrix, Matrix]:
-    """With the beliefs about each row; those have no columns unless the rows can be balanced."""
+    """With the posteriors about each row; those have no columns unless the rows can be balanced."""
     values = np.array(rows, np.float32).reshape(len(rows), modules.length)
     if rows and not like.done and can_balance(modules):
-        return protect_and_guess(modules, values, profile)
+        return protect_and_classify(modules, values, profile)
     marked = Protected.mark(values, like.done_by, like.done) if like.done else values
     return np.asarray(protect_rows(modules, marked, profile)), values[:, :0]
 
@@ -154,7 +154,7 @@ def _fuse(
     profile: Profile,
     digests: list[bytes],
     templates: Matrix,
-    beliefs: Matrix,
+    posteriors: Matrix,
     threshold: float,
 ) -> None:
     modules, replacing = rules.modules, rules.replacing
@@ -174,11 +174,11 @@ def _fuse(
     if record and replacing and set(taken) == set(record.digests):
         each.refusals = {digest: why for digest, why in each.refusals.items() if why}
     elif taken:
-        total, guess = templates[0], beliefs[0]
+        total, guess = templates[0], posteriors[0]
         if len(digests) > 1:
             rows = [refusal is None for refusal in refusals]
-            total, guess = templates[rows].sum(axis=0), beliefs[rows].mean(axis=0)
-        each.beliefs = guess if stored is None and len(guess) else None
+            total, guess = templates[rows].sum(axis=0), posteriors[rows].mean(axis=0)
+        each.posteriors = guess if stored is None and len(guess) else None
         total = total if stored is None else total + stored
         weight = float(total @ total) ** 0.5
         template = Protected.mark(total / weight, modules.digest, profile)

@@ -92,8 +92,8 @@ class Run:
                 drafts = self._draft(batch)  # photos are being embedded on the other cores
             if sizes:
                 since = since if waiting else state
-                waiting += _held(each for each in drafts if each.beliefs is not None)
-                drafts = [each for each in drafts if each.beliefs is None]
+                waiting += _held(each for each in drafts if each.posteriors is not None)
+                drafts = [each for each in drafts if each.posteriors is None]
             self._finish(drafts, state, comparing)
             while len(sizes) > 1 and len(waiting) >= sizes[0] + sizes[1] // 2:
                 full, waiting = waiting[: sizes[0]], waiting[sizes.pop(0) :]
@@ -172,7 +172,7 @@ class Run:
         drafts = draft(rules, batch, records)
         for each in drafts:
             if each.application.person in bars:
-                each.new, each.failure, each.beliefs = None, bars[each.application.person], None
+                each.new, each.failure, each.posteriors = None, bars[each.application.person], None
             elif self.adjust and each.new and not each.old:
                 self.adjust(each.new)
         return drafts

@@ -15,12 +15,12 @@ from aspecd_fr.gallery.results import Candidate, Duplicate, Match
 from aspecd_fr.names import Profile
 from aspecd_fr.progress import track
 from aspecd_fr.protection.checking import marked_profile
-from aspecd_fr.protection.protector import crowding_of, protect_rows
+from aspecd_fr.protection.protector import protect_rows, score_shifts
 from aspecd_fr.search.index import Index
 from aspecd_fr.stores.records import Record
 from aspecd_fr.stores.state import State
 from aspecd_fr.templates import Array, Matrix, Protected, unit
-from aspecd_fr.thresholds.gauge import TOO_POOR, UNJUDGEABLE
+from aspecd_fr.thresholds.quality import TOO_POOR, UNJUDGEABLE
 from aspecd_fr.thresholds.rates import SEARCH_FMR, checked_rate
 
 MAX_TOP = 1000
@@ -51,9 +51,9 @@ class Matcher:
         """The score of one probe against one person, and the threshold for it."""
         done = marked_profile(probe, self._modules)
         score = float(self._as_for(record.suppress, probe, done)[0] @ np.asarray(record.template))
-        if (crowding := float(crowding_of(self._modules, probe)[0])) > UNJUDGEABLE:
+        if (score_shift := float(score_shifts(self._modules, probe)[0])) > UNJUDGEABLE:
             raise PhotoError(TOO_POOR, POOR_FACE)
-        threshold = self._modules.rates(record.suppress).to_verify(fmr, crowding)
+        threshold = self._modules.rates(record.suppress).to_verify(fmr, score_shift)
         return round(min(score, 1), 4), round(threshold, 4)
 
     def lookalikes(self, records: Sequence[Record], fmr: float = SEARCH_FMR) -> list[Duplicate]:
@@ -89,7 +89,7 @@ class Matcher:
     def _search(self, probes: Array, top: int, fmr: float) -> list[Match]:
         state, done = self.refreshed(), marked_profile(probes, self._modules)
         ranked: list[list[_Hit]] = [[] for _ in range(len(probes))]
-        crowdings = crowding_of(self._modules, probes).tolist()
+        crowdings = score_shifts(self._modules, probes).tolist()
         for profile in state.counts:
             curve = self._calibration.curve(profile, state)
             needed = {
@@ -97,20 +97,24 @@ class Matcher:
             }
             protected = self._as_for(profile, probes, done)
             found = self._index.nearest(state.number(profile), protected, top)
-            for hits, own, crowding in zip(found, ranked, crowdings, strict=True):
-                threshold = needed[crowding]
+            for hits, own, score_shift in zip(found, ranked, crowdings, strict=True):
+                threshold = needed[score_shift]
                 scores = [score for _, score in hits]
                 if len(state.counts) > 1:
                     scores = curve.rarity(np.array(scores)).tolist()
                 own += [_Hit(r, *hit, threshold) for r, hit in zip(scores, hits, strict=True)]
         return [
-            Match(reason=TOO_POOR, code=POOR_FACE) if crowding > UNJUDGEABLE else _match(hits, top)
-            for hits, crowding in zip(ranked, crowdings, strict=True)
+            Match(reason=TOO_POOR, code=POOR_FACE)
+            if score_shift > UNJUDGEABLE
+            else _match(hits, top)
+            for hits, score_shift in zip(ranked, crowdings, strict=True)
         ]
 
     def _clears(self, score: float, probe: Array, profile: Profile, fmr: float) -> bool:
-        crowding = float(crowding_of(self._modules, probe)[0])
-        return score >= self._calibration.to_search(profile, self._register.state(), fmr, crowding)
+        score_shift = float(score_shifts(self._modules, probe)[0])
+        return score >= self._calibration.to_search(
+            profile, self._register.state(), fmr, score_shift
+        )
 
     def refreshed(self) -> State:
         state = self._register.state()

@@ -9,7 +9,7 @@ import numpy as np
 
 from aspecd_fr.templates import Array, Matrix
 
-Beliefs = dict[str, Matrix]  # by attribute: how likely each class is, a row a template
+Posteriors = dict[str, Matrix]  # by attribute: how likely each class is, a row a template
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +92,13 @@ class Recognising(Protocol):
 
 
 @runtime_checkable
-class Guessing(Protocol):
+class Classifying(Protocol):
     """What a module adds so that people who are stored together can be balanced."""
 
     shared_span: Matrix  # orthonormal rows: where all profiles hold the identity alike
     classes: dict[str, tuple[str, ...]]
 
-    def guessing(self, templates: Matrix) -> tuple[Matrix, Beliefs]:
+    def guessing(self, templates: Matrix) -> tuple[Matrix, Posteriors]:
         """The protected rows, and what their raw ones seem to be."""
 
 

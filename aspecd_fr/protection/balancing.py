@@ -16,10 +16,10 @@ import numpy as np
 from numpy.random import Generator
 
 from aspecd_fr.batching import chunks
-from aspecd_fr.gaussians import power
-from aspecd_fr.methods.contract import Beliefs, Guessing, Tightening
+from aspecd_fr.methods.contract import Classifying, Posteriors, Tightening
 from aspecd_fr.names import Profile
-from aspecd_fr.people import guess_people, sum_by
+from aspecd_fr.numeric.gaussians import power
+from aspecd_fr.numeric.people import guess_people, sum_by
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.templates import Array, Matrix, unit
 
@@ -36,7 +36,7 @@ _UNASKED = 0.25  # the weight of an attribute that nobody in the batch suppresse
 
 
 def can_balance(modules: ModuleSet) -> bool:
-    return isinstance(modules.module(modules.strictest), Guessing)
+    return isinstance(modules.module(modules.strictest), Classifying)
 
 
 def batch_slices(people: int) -> list[slice]:
@@ -45,17 +45,21 @@ def batch_slices(people: int) -> list[slice]:
     return list(chunks(people, max(1, -(-people // batches))))
 
 
-def protect_and_guess(modules: ModuleSet, raw: Array, profile: Profile) -> tuple[Matrix, Matrix]:
-    """Protected rows, and the beliefs about each as one row. The beliefs must stay in memory."""
+def protect_and_classify(modules: ModuleSet, raw: Array, profile: Profile) -> tuple[Matrix, Matrix]:
+    """Protected rows, and a row of class posteriors for each, which must stay in memory."""
     module = modules.module(profile)
-    assert isinstance(module, Guessing)
+    assert isinstance(module, Classifying)
     parts = [module.guessing(unit(raw[rows])) for rows in chunks(len(raw), 2048)]
     protected = modules.rotated(unit(np.concatenate([rows for rows, _ in parts])))
     return protected, np.concatenate([np.hstack(list(own.values())) for _, own in parts])
 
 
 def balance(
-    modules: ModuleSet, templates: Matrix, beliefs: Matrix, profiles: Sequence[Profile]
+    modules: ModuleSet,
+    templates: Matrix,
+    posteriors: Matrix,
+    profiles: Sequence[Profile],
+    noise: Generator | None = None,
 ) -> tuple[Matrix, int]:
     """One template a name, balanced; and how many people that was with, or 0 if too few.
 
@@ -67,8 +71,8 @@ def balance(
     counts = np.bincount(people).astype(np.float32)[:, None]
     if len(counts) < FEWEST_PEOPLE:
         return templates, 0
-    means, guesses = (sum_by(values, people) / counts for values in (templates, beliefs))
-    shifted = templates + shifts(modules, means, guesses, set(profiles))[people]
+    means, guesses = (sum_by(values, people) / counts for values in (templates, posteriors))
+    shifted = templates + shifts(modules, means, guesses, set(profiles), noise)[people]
     for profile in set(profiles):
         rows = np.array([own == profile for own in profiles])
         shifted[rows] = settled(modules, shifted[rows], profile)
@@ -81,22 +85,27 @@ def identity_span(modules: ModuleSet) -> Matrix:
 
 
 def shifts(
-    modules: ModuleSet, means: Matrix, beliefs: Matrix, profiles: Collection[Profile]
+    modules: ModuleSet,
+    means: Matrix,
+    posteriors: Matrix,
+    profiles: Collection[Profile],
+    noise: Generator | None = None,
 ) -> Matrix:
-    """How far to move each person's templates, given the mean of those and of their beliefs."""
+    """How far to move each person's templates, given the mean of those and of their posteriors."""
     module, span = _guessing(modules), identity_span(modules)
     ends = np.cumsum([len(classes) for classes in module.classes.values()])[:-1]
-    named: Beliefs = dict(zip(module.classes, np.split(beliefs, ends, axis=1), strict=True))
+    named: Posteriors = dict(zip(module.classes, np.split(posteriors, ends, axis=1), strict=True))
     contrasts, weights = _contrasts(named, {name for profile in profiles for name in profile})
     before = means @ span.T
     count, length = before.shape
     # A small batch says little of its own covariance, so it leans on the modules'.
-    axes, trust = module.shared_span @ modules.spread, count / (count + 10 * length)
+    axes, trust = module.shared_span @ modules.principal_axes, count / (count + 10 * length)
     covariance = trust * np.cov(unit(before).T) + (1 - trust) * axes @ axes.T
     centre = unit(before).sum(axis=0) / (count + 1000)
     whitened = (unit(before) - centre) @ power(covariance, -0.5).astype(np.float32)
     budget = float(np.interp(count, _SIZES, _BUDGETS[modules.privacy]))
-    edited = _edit(unit(whitened), contrasts, weights, budget)
+    # Whatever is stored takes its noise from the operating system, so that nobody can replay it.
+    edited = _edit(unit(whitened), contrasts, weights, budget, noise or np.random.default_rng())
     edited *= np.linalg.norm(whitened, axis=1, keepdims=True)
     after = unit(edited @ power(covariance, 0.5).astype(np.float32) + centre)
     return np.asarray((after * np.linalg.norm(before, axis=1, keepdims=True) - before) @ span)
@@ -110,16 +119,16 @@ def settled(modules: ModuleSet, shifted: Matrix, profile: Profile) -> Matrix:
     return unit(shifted)
 
 
-def _guessing(modules: ModuleSet) -> Guessing:
+def _guessing(modules: ModuleSet) -> Classifying:
     module = modules.module(modules.strictest)
-    assert isinstance(module, Guessing)
+    assert isinstance(module, Classifying)
     return module
 
 
-def _contrasts(beliefs: Beliefs, asked: set[str]) -> tuple[Matrix, Array]:
+def _contrasts(posteriors: Posteriors, asked: set[str]) -> tuple[Matrix, Array]:
     """A contrast a row, and how much of the classes each tells."""
     columns = []
-    for attribute, own in beliefs.items():
+    for attribute, own in posteriors.items():
         shares, weight = own.mean(axis=0), 1 if attribute in asked else _UNASKED
         columns.append((own - shares) * np.sqrt(weight / (shares * (1 - shares) + _RARE)))
     count = len(columns[0])
@@ -133,11 +142,12 @@ def _contrasts(beliefs: Beliefs, asked: set[str]) -> tuple[Matrix, Array]:
     return np.asarray(contrasts[useful] / deviations[useful, None], np.float32), weights[useful]
 
 
-def _edit(rows: Matrix, contrasts: Matrix, weights: Array, budget: float) -> Matrix:
+def _edit(
+    rows: Matrix, contrasts: Matrix, weights: Array, budget: float, noise: Generator
+) -> Matrix:
     """Whitened rows of unit length, in and out."""
     if not len(contrasts):
         return rows
-    noise = np.random.default_rng()  # seeded by the operating system, and never stored
     count, length = rows.shape
     basis = np.linalg.qr(contrasts.T)[0]
     sizes = [_size(_difference(rows, own), count) for own in contrasts]

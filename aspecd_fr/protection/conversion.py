@@ -18,8 +18,8 @@ from aspecd_fr.protection.keys import find_key
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.protection.protector import Protector
 from aspecd_fr.protection.store_parts import ROWS, Parts, Read, in_batches, one_by_one
-from aspecd_fr.protection.store_people import spread_over
-from aspecd_fr.template_files import (
+from aspecd_fr.protection.store_people import evenly_sampled
+from aspecd_fr.readers.template_files import (
     load_templates,
     map_rows,
     read_mark,
@@ -118,7 +118,7 @@ def _convert(
     result = Conversion(count)
     result.same_scores = bool(done) and set(protector.suppress) <= set(done)
     needed = store.by_distance or old_threshold is not None or old_distance is not None
-    sample = read(spread_over(np.arange(count), old_thresholds.SAMPLE * needed))
+    sample = read(evenly_sampled(np.arange(count), old_thresholds.SAMPLE * needed))
     lengths = np.linalg.norm(np.asarray(sample, np.float32), axis=1)
     if old_distance is not None:
         converted = old_thresholds.new_distance(protector, sample, old_distance)

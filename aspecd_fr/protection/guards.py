@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aspecd_fr.arrays import HALF
+from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.thresholds.gauge import Gauge
+from aspecd_fr.thresholds.quality import QualityModel
 
 _ROUNDING = 2e-4  # what float16 storage can leave in a direction that is empty
 
@@ -28,8 +28,8 @@ class Guards:
     """Each may be missing from modules of format 1."""
 
     shape: RawShape | None = None
-    raw_gauge: Gauge | None = None
-    protected_gauge: Gauge | None = None
+    raw_gauge: QualityModel | None = None
+    protected_gauge: QualityModel | None = None
     signature: Array | None = None  # (d, 8): directions that faces use, and no profile's output
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from aspecd_fr.arrays import from_arrays, from_json, to_arrays, to_json
 from aspecd_fr.errors import AspecdError, ModulesError
 from aspecd_fr.files import StrPath, private_file
+from aspecd_fr.numeric.arrays import from_arrays, from_json, to_arrays, to_json
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
 from aspecd_fr.protection.module_set import PRIVACIES, FittedProfile, Lock, ModuleSet, content_key
@@ -82,7 +82,7 @@ def to_bytes(modules: ModuleSet) -> bytes:
     manifest = {name: getattr(modules, name) for name in plain} | {
         "format": FORMAT,
         "recogniser": asdict(modules.recogniser),
-        "axes": store(modules.spread),
+        "axes": store(modules.principal_axes),
         "lock": lock and {"fingerprint": lock.fingerprint, "axes": store(lock.axes)},
         "guards": {name: store(array) for name, array in to_arrays(modules.guards).items()},
         "raw_rates": asdict(modules.raw_rates),
@@ -122,8 +122,8 @@ def _parse(manifest: dict[str, Any], stored: dict[str, Array]) -> ModuleSet:
         return stored[key]
 
     length, default, lock = manifest["length"], manifest["default"], manifest["lock"]
-    spread = checked(manifest["axes"])
-    if not 0 < length <= _MAX_LENGTH or spread.ndim != 2 or len(spread) != length:
+    principal_axes = checked(manifest["axes"])
+    if not 0 < length <= _MAX_LENGTH or principal_axes.ndim != 2 or len(principal_axes) != length:
         raise ValueError("the length of a template is wrong")
     if manifest["privacy"] not in PRIVACIES or not manifest["profiles"]:
         raise ValueError("it has no profile, or an unknown privacy")
@@ -142,7 +142,7 @@ def _parse(manifest: dict[str, Any], stored: dict[str, Array]) -> ModuleSet:
             for entry in manifest["profiles"]
         },
         raw_rates=_rates(manifest["raw_rates"]),
-        spread=spread,
+        principal_axes=principal_axes,
         guards=guards,
         privacy=manifest["privacy"],
         default=None if default is None else tuple(map(str, default)),

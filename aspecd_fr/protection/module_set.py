@@ -49,7 +49,7 @@ class ModuleSet:
     length: int  # of a template
     profiles: Mapping[Profile, FittedProfile]
     raw_rates: Rates  # of unprotected templates, to translate an app's old threshold
-    spread: Array  # where protected templates vary, as columns scaled by their deviation
+    principal_axes: Array  # where protected templates vary, as columns scaled by their deviation
     guards: Guards = field(default_factory=Guards)
     privacy: str = "standard"
     default: Profile | None = None  # the profile of a saved `Protector`
@@ -94,12 +94,12 @@ class ModuleSet:
 
     @property
     def axes(self) -> Array:
-        """`spread` for stored templates, in a form that may be stored beside them."""
-        return self.lock.axes if self.lock else self.spread
+        """`principal_axes` for stored templates, in a form that may be stored beside them."""
+        return self.lock.axes if self.lock else self.principal_axes
 
     def locked(self, key: Key | None) -> "ModuleSet":
         """The same modules under this key instead, or under none."""
-        lock = Lock(key.fingerprint, key.disguised(self.spread)) if key else None
+        lock = Lock(key.fingerprint, key.disguised(self.principal_axes)) if key else None
         return replace(self, lock=lock, key=key)
 
     def unlocked(self, key: Key | None, what: str) -> "ModuleSet":

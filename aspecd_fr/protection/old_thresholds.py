@@ -3,7 +3,7 @@
 import numpy as np
 
 from aspecd_fr.errors import InputError
-from aspecd_fr.people import guess_people
+from aspecd_fr.numeric.people import guess_people
 from aspecd_fr.protection.checking import checked_rows
 from aspecd_fr.protection.protector import Protector
 from aspecd_fr.templates import Array, Protected, unit

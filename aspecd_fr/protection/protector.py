@@ -18,7 +18,7 @@ from aspecd_fr.protection.keys import find_key
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.templates import Array, Protected, as_templates, unit
 
-_UNSEEN_CROWDING = 0.05  # for a threshold that has to serve without seeing the face
+_UNSEEN_SCORE_SHIFT = 0.05  # for a threshold that has to serve without seeing the face
 _RAW_CAUTION = 2  # the gauges are for protected templates, and raw ones crowd more
 
 
@@ -70,11 +70,11 @@ class Protector:
         if any(len(rows) != 1 for rows in pair):
             raise InputError("compare takes one template on each side")
         one, other = (protect_rows(self.modules, rows, self.suppress)[0] for rows in pair)
-        crowding = np.mean([crowding_of(self.modules, rows) for rows in pair])
-        return self.judge(float(one @ other), float(crowding), fmr)
+        score_shift = np.mean([score_shifts(self.modules, rows) for rows in pair])
+        return self.judge(float(one @ other), float(score_shift), fmr)
 
-    def judge(self, score: float, crowding: float, fmr: float | None) -> Comparison:
-        score, threshold = round(score, 4), round(self._threshold(fmr, crowding), 4)
+    def judge(self, score: float, score_shift: float, fmr: float | None) -> Comparison:
+        score, threshold = round(score, 4), round(self._threshold(fmr, score_shift), 4)
         return Comparison(score, threshold, score >= threshold)
 
     def threshold(self, fmr: float | None = None, probe: Any = None) -> float:
@@ -83,9 +83,9 @@ class Protector:
         It follows the face of the template `probe`. Without one, it is for ordinary adults.
         """
         if probe is None:
-            return self._threshold(fmr, _UNSEEN_CROWDING * bool(self.modules.guards.raw_gauge))
-        crowding = crowding_of(self.modules, checked_rows(probe, self.modules))
-        return self._threshold(fmr, float(crowding.max(initial=0)))
+            return self._threshold(fmr, _UNSEEN_SCORE_SHIFT * bool(self.modules.guards.raw_gauge))
+        score_shift = score_shifts(self.modules, checked_rows(probe, self.modules))
+        return self._threshold(fmr, float(score_shift.max(initial=0)))
 
     def equivalent_threshold(self, old: float) -> float:
         """The threshold with at most the false match rate that the cosine `old` had when raw."""
@@ -105,9 +105,9 @@ class Protector:
     def load(cls, path: StrPath, key: StrPath | None = None) -> "Protector":
         return cls(modules=named_modules(path, None).unlocked(find_key(key), str(path)))
 
-    def _threshold(self, fmr: float | None, crowding: float) -> float:
-        crowding = crowding if self.suppress else 1 - (1 - crowding) ** _RAW_CAUTION
-        return self.modules.rates(self.suppress).to_verify(fmr, crowding)
+    def _threshold(self, fmr: float | None, score_shift: float) -> float:
+        score_shift = score_shift if self.suppress else 1 - (1 - score_shift) ** _RAW_CAUTION
+        return self.modules.rates(self.suppress).to_verify(fmr, score_shift)
 
 
 def default_profile(modules: ModuleSet, suppress: Suppress | None) -> Profile:
@@ -144,7 +144,7 @@ def protect_rows(modules: ModuleSet, rows: Array, profile: Profile) -> Array:
     return Protected.mark(protected, modules.digest, profile)
 
 
-def crowding_of(modules: ModuleSet, rows: Array) -> Array:
+def score_shifts(modules: ModuleSet, rows: Array) -> Array:
     """For each checked row. A raw one tells more of its face than a protected one does."""
     guards = modules.guards
     gauge = guards.protected_gauge if isinstance(rows, Protected) else guards.raw_gauge

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from aspecd_fr.batching import chunks
-from aspecd_fr.people import sum_by
+from aspecd_fr.numeric.people import sum_by
 from aspecd_fr.progress import track
 from aspecd_fr.protection import balancing
 from aspecd_fr.protection.protector import Protector, protect_rows
@@ -29,7 +29,7 @@ def in_batches(protector: Protector, read: Read, count: int) -> tuple[int, Parts
     """The size of a batch, or 0 if the store cannot be balanced; and the balanced rows."""
     if not balancing.can_balance(protector.modules):
         return 0, iter(())
-    axes = unit(protector.modules.spread.T).T  # raw templates are told apart there too
+    axes = unit(protector.modules.principal_axes.T).T  # raw templates are told apart there too
     people = store_people(lambda numbers: unit(read(numbers)) @ axes, count)
     batches = balancing.batch_slices(int(people.max()) + 1)
     size = batches[-1].stop - batches[-1].start
@@ -48,15 +48,18 @@ def _batch(protector: Protector, read: Read, people: Array, batch: slice) -> Par
 
     def protected() -> Iterator[tuple[Array, Matrix, Matrix]]:
         for part in chunks(len(numbers), ROWS):
-            yield numbers[part], *balancing.protect_and_guess(modules, read(numbers[part]), profile)
+            yield (
+                numbers[part],
+                *balancing.protect_and_classify(modules, read(numbers[part]), profile),
+            )
 
     held = list(protected()) if len(numbers) <= _ROWS_HELD else []
     sums = sum(
-        sum_by(np.hstack([rows, beliefs]), people[own] - batch.start, size)
-        for own, rows, beliefs in held or protected()
+        sum_by(np.hstack([rows, posteriors]), people[own] - batch.start, size)
+        for own, rows, posteriors in held or protected()
     )
     means = sums / np.bincount(people[numbers] - batch.start).astype(np.float32)[:, None]
-    templates, beliefs = np.split(means, [modules.length], axis=1)
-    shifts = balancing.shifts(modules, templates, beliefs, [profile])
+    templates, posteriors = np.split(means, [modules.length], axis=1)
+    shifts = balancing.shifts(modules, templates, posteriors, [profile])
     for own, rows, _ in held or protected():
         yield own, balancing.settled(modules, rows + shifts[people[own] - batch.start], profile)

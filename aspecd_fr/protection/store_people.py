@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from aspecd_fr.batching import chunks
-from aspecd_fr.people import link, mean_by, repeat_bound
+from aspecd_fr.numeric.people import link, mean_by, repeat_bound
 from aspecd_fr.templates import Array, Matrix, unit
 
 _WINDOW, _SAMPLE = 8192, 500
@@ -18,7 +18,7 @@ def store_people(read: Callable[[Array], Matrix], count: int) -> Array:
     People are found a window at a time. Later rows are searched for them only if a sample shows
     that they come again, so a store that is in order, or has a row a person, takes linear time.
     """
-    sample = read(spread_over(np.arange(count), 2 * _SAMPLE))
+    sample = read(evenly_sampled(np.arange(count), 2 * _SAMPLE))
     centre = sample.mean(axis=0)
     bound = repeat_bound(unit(sample - centre))
 
@@ -32,7 +32,10 @@ def store_people(read: Callable[[Array], Matrix], count: int) -> Array:
         rows = unit(read(window) - centre)
         own = link(rows, bound)
         people[window], centres = first + own, mean_by(rows, own)
-        if len(later) and np.mean(owners(spread_over(later, _SAMPLE), centres) >= 0) < _SCATTERED:
+        if (
+            len(later)
+            and np.mean(owners(evenly_sampled(later, _SAMPLE), centres) >= 0) < _SCATTERED
+        ):
             later = later[:_SAMPLE]  # the window may have ended in the middle of a person
         for part in chunks(len(later), 1024):
             found = owners(later[part], centres)
@@ -40,7 +43,7 @@ def store_people(read: Callable[[Array], Matrix], count: int) -> Array:
     return people
 
 
-def spread_over(rows: Array, count: int) -> Array:
+def evenly_sampled(rows: Array, count: int) -> Array:
     """At most this many of the rows, in order, from all over."""
     chosen = np.random.default_rng(0).choice(len(rows), min(count, len(rows)), replace=False)
     return rows[np.sort(chosen)]

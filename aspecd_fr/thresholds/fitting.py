@@ -1,4 +1,4 @@
-"""Teaching a `Gauge` from groups of faces that were taken, or spoilt, in the same way."""
+"""Teaching a `QualityModel` from groups of faces that were taken, or spoilt, in the same way."""
 
 import warnings
 
@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
-from aspecd_fr.gaussians import principal_axes
+from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.thresholds.gauge import BANDS, Features, Gauge
+from aspecd_fr.thresholds.quality import BANDS, Features, QualityModel
 
 _STRANGERS, _FEWEST_STRANGERS = 400, 20
 _DEVIATIONS = 4  # about where one stranger in 10,000 scores
@@ -20,7 +20,9 @@ _NOISE = 0.035  # what the gauge says of ordinary faces, by chance
 _CAUTION = np.array([[0, 0.1, 0.3, 0.6, 1], [0, 0.37, 0.62, 0.82, 1]], np.float32)
 
 
-def measured_crowding(templates: Matrix, groups: Array, people: Array, ordinary: Array) -> Array:
+def measured_score_shifts(
+    templates: Matrix, groups: Array, people: Array, ordinary: Array
+) -> Array:
     """How far each row's scores against strangers of its group reach past `ordinary` rows'."""
     reach, generator = np.full(len(templates), np.nan), np.random.default_rng(0)
     people = np.unique(people, return_inverse=True)[1]
@@ -38,7 +40,9 @@ def measured_crowding(templates: Matrix, groups: Array, people: Array, ordinary:
     return np.asarray(np.nan_to_num((reach - usual) / max(1 - usual, 0.01)).clip(-0.2, 0.9))
 
 
-def fit_gauge(templates: Matrix, crowding: Array, ordinary: Array, seed: int) -> Gauge:
+def fit_quality_model(
+    templates: Matrix, score_shift: Array, ordinary: Array, seed: int
+) -> QualityModel:
     variances, axes = principal_axes(np.cov(templates[ordinary].T))
     # A direction that only spoilt faces use still counts; one that is empty does not.
     used = np.square(templates[:: 1 + len(templates) // 9000] @ axes).mean(axis=0) > 1e-8
@@ -55,10 +59,10 @@ def fit_gauge(templates: Matrix, crowding: Array, ordinary: Array, seed: int) ->
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is intended
-        network.fit(features(templates), (crowding * _TARGET_SCALE).astype(np.float32))
+        network.fit(features(templates), (score_shift * _TARGET_SCALE).astype(np.float32))
     # Weights that the penalty has all but removed would be slow to multiply.
     hidden, out = (np.where(np.abs(w) > 1e-8, w, 0) for w in network.coefs_)
-    return Gauge(
+    return QualityModel(
         features,
         hidden=hidden,
         hidden_bias=network.intercepts_[0],

@@ -56,17 +56,17 @@ class Rates:
     easiest: tuple[float, ...]
     people: int
 
-    def to_verify(self, fmr: float | None, crowding: float) -> float:
-        return lifted(self.alike.threshold(checked_rate(fmr, VERIFY_FMR)), crowding)
+    def to_verify(self, fmr: float | None, score_shift: float) -> float:
+        return lifted(self.alike.threshold(checked_rate(fmr, VERIFY_FMR)), score_shift)
 
     def miss_rate(self, threshold: float, easiest: bool = False) -> float | None:
         scores = self.easiest if easiest else self.genuine
         return float(np.interp(threshold, scores, MISS_RATES)) if scores else None
 
 
-def lifted(threshold: float, crowding: float) -> float:
+def lifted(threshold: float, score_shift: float) -> float:
     """An ordinary threshold, for a face that crowds."""
-    return threshold + (1 - threshold) * crowding
+    return threshold + (1 - threshold) * score_shift
 
 
 def checked_rate(rate: float | None, default: float) -> float:

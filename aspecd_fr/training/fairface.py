@@ -15,9 +15,9 @@ from aspecd_fr.faces.engine import Engine, Job
 from aspecd_fr.files import home, private_file
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.names import label
-from aspecd_fr.people import guess_people
+from aspecd_fr.numeric.people import guess_people
 from aspecd_fr.progress import say, track
-from aspecd_fr.tables import read_table
+from aspecd_fr.readers.tables import read_table
 from aspecd_fr.templates import Matrix, unit
 from aspecd_fr.training.spoiling import dealt, spoilt_job, with_spoilt
 

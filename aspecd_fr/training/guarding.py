@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aspecd_fr.gaussians import principal_axes
 from aspecd_fr.methods.contract import LabelledTemplates, Module
+from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.protection.guards import Guards, RawShape
 from aspecd_fr.templates import Array, Matrix, unit
-from aspecd_fr.thresholds.fitting import fit_gauge, measured_crowding
+from aspecd_fr.thresholds.fitting import fit_quality_model, measured_score_shifts
 
 # Faces that crowd when raw, as babies' do, have look-alikes that protection does not part.
 _RAW_SHARE = 0.45
@@ -23,14 +23,14 @@ def fit_guards(faces: LabelledTemplates, modules: Sequence[Module], seed: int) -
         protected[turn == number] = unit(module(faces.templates[turn == number]))
     whole = faces.damage == ""
     own, raw = (
-        measured_crowding(rows, faces.kinds(), faces.people, whole)
+        measured_score_shifts(rows, faces.kinds(), faces.people, whole)
         for rows in (unit(modules[0](faces.templates)), faces.templates)
     )
-    crowding = np.where(raw > 0.1, np.maximum(own, _RAW_SHARE * raw), own)
+    score_shift = np.where(raw > 0.1, np.maximum(own, _RAW_SHARE * raw), own)
     return Guards(
         shape=_raw_shape(faces.templates),
-        raw_gauge=fit_gauge(faces.templates, crowding, whole, seed),
-        protected_gauge=fit_gauge(protected, crowding, whole, seed),
+        raw_gauge=fit_quality_model(faces.templates, score_shift, whole, seed),
+        protected_gauge=fit_quality_model(protected, score_shift, whole, seed),
         signature=_signature(faces.templates, protected),
     )
 

@@ -14,7 +14,7 @@ from aspecd_fr.protection import module_file
 from aspecd_fr.protection.catalogue import file_name, installed_folder, modules_for
 from aspecd_fr.protection.checking import checked_rows
 from aspecd_fr.protection.module_set import PRIVACIES, ModuleSet
-from aspecd_fr.template_files import load_raw
+from aspecd_fr.readers.template_files import load_raw
 from aspecd_fr.templates import Protected
 from aspecd_fr.training.labels import read_labelled
 from aspecd_fr.training.train import Training, extend, fit_options, people_needed, train

@@ -7,11 +7,11 @@ import numpy as np
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError, ModulesError
 from aspecd_fr.files import StrPath
-from aspecd_fr.methods.contract import Guessing, LabelledTemplates
+from aspecd_fr.methods.contract import Classifying, LabelledTemplates
 from aspecd_fr.names import ATTRIBUTES, label
-from aspecd_fr.people import guess_people, sum_by
+from aspecd_fr.numeric.people import guess_people, sum_by
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.tables import read_table
+from aspecd_fr.readers.tables import read_table
 from aspecd_fr.templates import Array, Matrix, check_templates, unit
 
 MAX_CLASSES = 32
@@ -63,13 +63,13 @@ def model_labelled(templates: Matrix, modules: ModuleSet) -> LabelledTemplates:
 def guessed_labels(templates: Matrix, people: Array, modules: ModuleSet) -> dict[str, Array]:
     """The likeliest class of each row's person, for every attribute."""
     module = modules.module(modules.strictest)
-    if not isinstance(module, Guessing):
+    if not isinstance(module, Classifying):
         raise ModulesError(f"modules of the method {modules.method} cannot guess labels")
     person = np.unique(people, return_inverse=True)[1]
     parts = [module.guessing(templates[rows])[1] for rows in chunks(len(templates), 2048)]
-    beliefs = {name: np.concatenate([part[name] for part in parts]) for name in module.classes}
+    posteriors = {name: np.concatenate([part[name] for part in parts]) for name in module.classes}
     return {
-        name: np.array(classes)[sum_by(beliefs[name], person).argmax(axis=1)[person]]
+        name: np.array(classes)[sum_by(posteriors[name], person).argmax(axis=1)[person]]
         for name, classes in module.classes.items()
     }
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from aspecd_fr.batching import chunks
 from aspecd_fr.methods.contract import LabelledTemplates, Module
-from aspecd_fr.people import distinct_people, mean_by, repeat_bound
+from aspecd_fr.numeric.people import distinct_people, mean_by, repeat_bound
 from aspecd_fr.templates import Array, Matrix, unit
-from aspecd_fr.thresholds.gauge import Gauge
 from aspecd_fr.thresholds.impostors import crowd_counts, exceeded, impostor_curve, score_counts
+from aspecd_fr.thresholds.quality import QualityModel
 from aspecd_fr.thresholds.rates import MISS_RATES, Curve, Rates
 from aspecd_fr.training.labels import demographic_groups
 
@@ -32,7 +32,7 @@ def set_aside(faces: LabelledTemplates, seed: int) -> Array:
 
 
 def ordinary_strangers(
-    fitted: LabelledTemplates, aside: LabelledTemplates, gauge: Gauge
+    fitted: LabelledTemplates, aside: LabelledTemplates, gauge: QualityModel
 ) -> tuple[LabelledTemplates, LabelledTemplates]:
     """The ordinary faces of those set aside, and a crowd from the fit. Nobody has two names."""
     aside, crowd = (faces.undamaged() for faces in (aside, fitted))
@@ -79,10 +79,10 @@ def measure_rates(
     )
 
 
-def _ordinary(faces: LabelledTemplates, gauge: Gauge) -> LabelledTemplates:
+def _ordinary(faces: LabelledTemplates, gauge: QualityModel) -> LabelledTemplates:
     """Of a population that mostly crowds, as babies do, the rest are only the underrated ones."""
-    crowding = gauge(faces.templates)
-    ordinary = crowding <= max(_ORDINARY, np.median(crowding))
+    score_shift = gauge(faces.templates)
+    ordinary = score_shift <= max(_ORDINARY, np.median(score_shift))
     for source in np.unique(faces.sources):
         ordinary[faces.sources == source] &= ordinary[faces.sources == source].mean() >= 0.5
     return faces.take(ordinary)

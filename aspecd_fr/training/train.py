@@ -94,7 +94,9 @@ def extend(faces: LabelledTemplates, attributes: Sequence[str], base: ModuleSet)
     _require_classes(faces, added)
     faces = replace(faces, labels={name: faces.labels[name] for name in added})
     for column in faces.labels.values():
-        require_people(faces.take(column != "").size, _PEOPLE_A_VALUE * base.spread.shape[1])
+        require_people(
+            faces.take(column != "").size, _PEOPLE_A_VALUE * base.principal_axes.shape[1]
+        )
     mildest = max(base.profiles.values(), key=lambda own: sum(own.rates.alike.scores))
     profiles = {
         profile: FittedProfile(
@@ -142,7 +144,9 @@ def measured(
             for profile, module in modules.items()
         },
         raw_rates=measure_rates(None, people, crowd),
-        spread=varying_axes(np.concatenate([unit(own(sample)) for own in modules.values()])),
+        principal_axes=varying_axes(
+            np.concatenate([unit(own(sample)) for own in modules.values()])
+        ),
         guards=guards,
         default=None if DEFAULT_SUPPRESS in modules else next(iter(modules)),
         fitted_on=whole.fingerprint(),

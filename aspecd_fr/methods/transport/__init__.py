@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from aspecd_fr.arrays import from_arrays, from_json, to_arrays
 from aspecd_fr.errors import require_extra
 from aspecd_fr.methods.contract import FitOptions, LabelledTemplates, Module
 from aspecd_fr.methods.transport import version_1
 from aspecd_fr.methods.transport.module import TransportModule
 from aspecd_fr.methods.transport.steps import Core
+from aspecd_fr.numeric.arrays import from_arrays, from_json, to_arrays
 from aspecd_fr.templates import Array
 
 

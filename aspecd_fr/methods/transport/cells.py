@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aspecd_fr.gaussians import Gaussian, pooled, transport_map
 from aspecd_fr.methods.transport.grouping import FEWEST_PEOPLE, Grouping
-from aspecd_fr.people import sum_by
+from aspecd_fr.numeric.gaussians import Gaussian, pooled, transport_map
+from aspecd_fr.numeric.people import sum_by
 from aspecd_fr.templates import Array, Matrix
 
 # What a prior is worth, in people: a class leans on all faces, and a population on its class.

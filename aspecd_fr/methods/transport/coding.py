@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from aspecd_fr.gaussians import principal_axes
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.methods.transport.grouping import Grouping, one_hot
 from aspecd_fr.methods.transport.steps import Code, DamageCode, Decoupling, Infancy
+from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.thresholds.fitting import fit_gauge, measured_crowding
+from aspecd_fr.thresholds.fitting import fit_quality_model, measured_score_shifts
 
 UNUSED = 8
 # How long a kept attribute's code is beside the core's 1. A longer one helps to tell people apart,
@@ -20,7 +20,7 @@ _DECOUPLING_PRIOR, _DECOUPLING_GAIN = 300, 1.3  # in people; and to make up for 
 def fit_codes(
     faces: LabelledTemplates,
     grouping: Grouping,
-    beliefs: Matrix,
+    posteriors: Matrix,
     weights: Matrix,
     carried: Matrix,
     used: Array,
@@ -41,7 +41,7 @@ def fit_codes(
             directions = np.vstack([directions, free])
         used = np.vstack([used, directions])
         cells = one_hot(classes[name], len(names))
-        posterior = beliefs @ cells
+        posterior = posteriors @ cells
         centre = np.tile(posterior.mean(axis=0), (groups.shape[1], 1))
         written, decoupling = posterior - centre[0], None
         if name not in grouping.main:
@@ -62,11 +62,11 @@ def fit_codes(
 
 def _infant_groups(faces: LabelledTemplates, grouping: Grouping) -> Array:
     """Whether each group is of a population whose strangers are far more alike than others."""
-    crowding = measured_crowding(
+    score_shift = measured_score_shifts(
         faces.templates, faces.sources, faces.people, np.arange(len(faces))
     )
     members = (grouping.groups == group for group in range(len(grouping.keys)))
-    return np.array([np.median(crowding[rows]) > _INFANTS_CROWDING for rows in members])
+    return np.array([np.median(score_shift[rows]) > _INFANTS_CROWDING for rows in members])
 
 
 def _fit_decoupling(
@@ -87,8 +87,8 @@ def fit_damage_code(
 ) -> DamageCode:
     """It learns from damage alone. Children crowd too, but the code must not tell an age."""
     whole = faces.damage == ""
-    crowding = measured_crowding(carried, faces.kinds(), faces.people, whole)
-    gauge = fit_gauge(faces.templates, np.where(whole, 0, crowding), whole, seed)
+    score_shift = measured_score_shifts(carried, faces.kinds(), faces.people, whole)
+    gauge = fit_quality_model(faces.templates, np.where(whole, 0, score_shift), whole, seed)
     return DamageCode(gauge, _DAMAGE_CODE * direction)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.methods.transport.module import TransportModule
 from aspecd_fr.methods.transport.steps import Core, Erasure
-from aspecd_fr.people import sum_by
+from aspecd_fr.numeric.people import sum_by
 
 
 def with_erasures(base: TransportModule, faces: LabelledTemplates) -> Core:

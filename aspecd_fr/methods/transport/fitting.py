@@ -3,7 +3,6 @@
 import numpy as np
 
 from aspecd_fr.errors import InputError
-from aspecd_fr.gaussians import Gaussian, pooled, power, principal_axes, share_forms
 from aspecd_fr.methods.contract import FitOptions, LabelledTemplates
 from aspecd_fr.methods.transport.cells import fit_cells, fit_groups, further_effects
 from aspecd_fr.methods.transport.coding import UNUSED, fit_codes, fit_damage_code, loudest_outside
@@ -11,6 +10,7 @@ from aspecd_fr.methods.transport.folding import fold, safe_directions
 from aspecd_fr.methods.transport.grouping import Grouping, group_rows, one_hot
 from aspecd_fr.methods.transport.refining import fit_refinement
 from aspecd_fr.methods.transport.steps import Carrying, Core, Evening, Reduction, Router
+from aspecd_fr.numeric.gaussians import Gaussian, pooled, power, principal_axes, share_forms
 from aspecd_fr.templates import Array, Matrix
 
 _VARIANCE, _MOST_COMPONENTS = 0.98, 320
@@ -49,7 +49,7 @@ def fit_core(everyone: LabelledTemplates, options: FitOptions) -> Core:
     refinement = fit_refinement(carried, weights, gates, faces, grouping, options)
     output = _orthonormal(reduction.basis @ span).T
     carried = refinement(carried, weights)
-    codes = fit_codes(faces, grouping, router.beliefs(evidence), weights, carried, output)
+    codes = fit_codes(faces, grouping, router.posteriors(evidence), weights, carried, output)
     used = np.vstack([output, *(code.directions for code in codes)])
     free = loudest_outside(faces.templates, used)
     damage = None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aspecd_fr.gaussians import Gaussian, pooled, power, principal_axes, transport_map
+from aspecd_fr.numeric.gaussians import Gaussian, pooled, power, principal_axes, transport_map
 from aspecd_fr.templates import Array, Matrix
 
 _TELLING_SHARE, _CROWDING_SHARE, _KEPT_SHARE = 0.08, 0.02, 0.487  # of the components

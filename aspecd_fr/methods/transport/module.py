@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from aspecd_fr.arrays import to_json
 from aspecd_fr.batching import chunks
-from aspecd_fr.methods.contract import Beliefs, Module
+from aspecd_fr.methods.contract import Module, Posteriors
 from aspecd_fr.methods.transport.steps import Core
+from aspecd_fr.numeric.arrays import to_json
 from aspecd_fr.templates import Array, Matrix, unit
 
 _ROUNDING = 2e-4  # what float16 storage can leave in a direction that is empty
@@ -35,23 +35,23 @@ class TransportModule:
         parts = (self.guessing(templates[rows])[0] for rows in chunks(len(templates), 2048))
         return np.concatenate([templates[:0], *parts])
 
-    def guessing(self, templates: Matrix) -> tuple[Matrix, Beliefs]:
+    def guessing(self, templates: Matrix) -> tuple[Matrix, Posteriors]:
         core = self.core
         reduced = core.reduction(templates)
         evidence = core.router.evidence(reduced)
-        weights, beliefs = core.router.weights(evidence), core.router.beliefs(evidence)
+        weights, posteriors = core.router.weights(evidence), core.router.posteriors(evidence)
         carried = core.carrying(reduced, weights)
         if core.evening:
             carried = core.evening(carried, weights)
         carried = core.refinement(carried, weights)
         output = carried @ core.output
         for code in self._kept:
-            output += code(beliefs, carried, weights)
+            output += code(posteriors, carried, weights)
         if core.damage:
             output += core.damage(templates)
         if self._erases:
             output = self.tighten(unit(output), self)
-        return output, {code.attribute: beliefs @ code.cells for code in core.codes}
+        return output, {code.attribute: posteriors @ code.cells for code in core.codes}
 
     def arrays(self) -> dict[str, Array]:
         return {**self._stored, "suppress": to_json(self._suppress)}

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from aspecd_fr.arrays import HALF
 from aspecd_fr.batching import chunks
+from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.templates import Array, Matrix, unit
-from aspecd_fr.thresholds.gauge import Gauge
+from aspecd_fr.thresholds.quality import QualityModel
 
 _ROWS = 256  # so that the products of a chunk stay in the processor's cache
 
@@ -57,7 +57,7 @@ class Router:
         """Soft, so that two photos of a person seldom take different ways."""
         return _softmax(evidence / self.routing_temperature)
 
-    def beliefs(self, evidence: Matrix) -> Matrix:
+    def posteriors(self, evidence: Matrix) -> Matrix:
         """How likely each cell is."""
         return _softmax(evidence / self.labelling_temperature)
 
@@ -148,7 +148,7 @@ class Infancy:
 
 @dataclass(frozen=True)
 class Code:
-    """x' ← x' + a means, for a = p cells - w centre and beliefs p: writes a kept attribute back.
+    """x' ← x' + a means, for a = p cells - w centre and posteriors p: writes a kept attribute back.
 
     The code lies in `directions`, which nothing else uses, so a projection removes it.
     """
@@ -175,7 +175,7 @@ class DamageCode:
     Carrying drops the directions that would show it, and a threshold has to know.
     """
 
-    gauge: Gauge
+    gauge: QualityModel
     direction: Array  # (d,)
 
     def __call__(self, x: Matrix) -> Matrix:

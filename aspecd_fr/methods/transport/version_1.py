@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from aspecd_fr.arrays import from_json, to_json
+from aspecd_fr.numeric.arrays import from_json, to_json
 from aspecd_fr.templates import Array
 
 _CONSTANTS = {

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from aspecd_fr import FitOptions, LabelledTemplates
-from aspecd_fr.gaussians import principal_axes
+from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.templates import Array
 from aspecd_fr_baselines.affine import Affine, AffineMethod, affine
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from aspecd_fr import FitOptions, LabelledTemplates
-from aspecd_fr.gaussians import power
+from aspecd_fr.numeric.gaussians import power
 from aspecd_fr_baselines.affine import Affine, AffineMethod, affine
 
 

@@ -1,6 +1,6 @@
 """How much a face crowds together with strangers' faces of its kind.
 
-Poor faces, covered ones and young children's score high against one another. A face's *crowding*
+Poor faces, covered ones and young children's score high against one another. A face's *score shift*
 is the share of the way from an ordinary threshold up to 1 that its own threshold has to go.
 """
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aspecd_fr.arrays import HALF
+from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.templates import Array, Matrix
 
 BANDS = 16
@@ -36,7 +36,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Gauge:
+class QualityModel:
     """c = relu(f hidden + hidden_bias) out + out_bias, then raised along the line `caution`."""
 
     features: Features
@@ -44,7 +44,7 @@ class Gauge:
     hidden_bias: Array  # (units,)
     out: Array  # (units,)
     out_bias: float
-    caution: Array  # (2, points): values of c, and the crowding at each
+    caution: Array  # (2, points): values of c, and the score shift at each
 
     def __call__(self, x: Matrix) -> Array:
         units = np.maximum(self.features(x) @ self.hidden + self.hidden_bias, 0)

@@ -12,8 +12,8 @@ from pathlib import Path
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import StrPath, private_file
 from aspecd_fr.names import label, person_name
-from aspecd_fr.tables.text import decoded
-from aspecd_fr.tables.workbooks import is_workbook, sheets
+from aspecd_fr.readers.tables.text import decoded
+from aspecd_fr.readers.tables.workbooks import is_workbook, sheets
 
 MAX_TABLE_BYTES = 2 * 1024**3
 MAX_COLUMNS = 1000

@@ -1,0 +1,1 @@
+"""Small numeric helpers that know nothing of modules or galleries."""
