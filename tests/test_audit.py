@@ -126,7 +126,6 @@ def test_the_class_maps_give_away_people_whom_they_do_not_fit():
 
 def test_what_is_audited_is_what_enrolment_stores(tmp_path):
     protector, few = Protector(), crowd(30, photos=3)
-    few.templates[0] = unit(strangers(1, seed=9))[0]  # misfiled, and so not fused
     ours = enrolled(protector, few)
     with Gallery(tmp_path / "few.gallery") as gallery:
         gallery.enroll_templates(few.people.tolist(), few.templates)

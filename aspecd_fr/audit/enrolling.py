@@ -1,21 +1,20 @@
-"""What `enroll` would store: its own stages, stopped before anything is written."""
+"""What a gallery of these people would hold, worked out in memory."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from aspecd_fr.audit.population import Population
-from aspecd_fr.gallery.applications import from_rows, prepare_rows
-from aspecd_fr.gallery.drafts import Rules, balance_drafts, draft
 from aspecd_fr.methods.contract import LabelledTemplates
-from aspecd_fr.protection.balancing import batch_slices
-from aspecd_fr.protection.protector import Protector
-from aspecd_fr.templates import Array, Matrix
+from aspecd_fr.numeric.people import sum_by
+from aspecd_fr.protection import balancing
+from aspecd_fr.protection.protector import Protector, protect_rows
+from aspecd_fr.templates import Array, Matrix, unit
 
 
 @dataclass(frozen=True)
 class Enrolled:
-    templates: dict[str, Array]  # by person; whoever was refused has none
+    templates: dict[str, Array]  # by person
     batch: int  # how many people they were balanced with, or 0
 
     def of(self, population: Population) -> tuple[Array, Matrix]:
@@ -25,17 +24,15 @@ class Enrolled:
         return rows, np.array([self.templates[name] for name in population.faces.people[rows]])
 
 
-def enrolled(protector: Protector, faces: LabelledTemplates) -> Enrolled:
-    modules, profile, count = protector.modules, protector.suppress, len(faces)
+def enrolled(protector: Protector, faces: LabelledTemplates, seed: int = 0) -> Enrolled:
+    modules, profile = protector.modules, protector.suppress
     names, people = np.unique(faces.people, return_inverse=True)
-    columns = people.astype(str).tolist(), [profile] * count, [None] * count
-    applications = from_rows(modules, faces.templates, *columns)
-    rules, templates, batch = Rules(modules), {}, 0
-    for part in batch_slices(len(applications)):
-        prepare_rows(applications[part], faces.templates, b"")
-        drafts = draft(rules, applications[part], {})
-        if waiting := [each for each in drafts if each.posteriors is not None]:
-            balance_drafts(modules, waiting)
-        for record in filter(None, (each.new for each in drafts)):
-            templates[names[int(record.name)]], batch = np.asarray(record.template), record.batch
-    return Enrolled(templates, batch)
+    if not balancing.can_balance(modules):
+        alone = np.asarray(protect_rows(modules, faces.templates, profile))
+        return Enrolled(dict(zip(names, unit(sum_by(alone, people)), strict=True)), 0)
+    alone, posteriors = balancing.protect_and_classify(modules, faces.templates, profile)
+    means, classes = unit(sum_by(alone, people)), sum_by(posteriors, people)
+    classes /= np.bincount(people)[:, None]
+    noise = np.random.default_rng(seed)
+    stored, batch = balancing.balance(modules, means, classes, [profile] * len(names), noise)
+    return Enrolled(dict(zip(names, stored, strict=True)), batch)
