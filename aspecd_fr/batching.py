@@ -27,8 +27,12 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(itertools.islice(remaining, size)), [])
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use, given its affinity and its container's CPU quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 def helped_map(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -68,6 +72,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+    os.register_at_fork(after_in_child=cores.cache_clear)  # a child may be pinned to other cores
 
 
 @cache
