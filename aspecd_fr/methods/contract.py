@@ -9,6 +9,7 @@ import numpy as np
 
 from aspecd_fr.templates import Array, Matrix
 
+PRIVACIES = ("light", "standard", "strong")  # from the weakest
 Posteriors = dict[str, Matrix]  # by attribute: how likely each class is, a row a template
 
 
@@ -81,6 +82,17 @@ class Tightening(Protocol):
 
     def tighten(self, templates: Matrix, weaker: Module) -> Matrix:
         """Take what the module `weaker` has protected on to this module's profile."""
+
+
+@runtime_checkable
+class Nested(Protocol):
+    """What a module adds when one fit holds every level of privacy."""
+
+    def at_privacy(self, privacy: str) -> Module:
+        """The module for the same profile at this level."""
+
+    def truncate(self, templates: Matrix) -> Matrix:
+        """Take templates of the same profile at a weaker level to this module's level."""
 
 
 @runtime_checkable

@@ -27,7 +27,11 @@ FEWEST_PEOPLE, BATCH_PEOPLE = 100, 10_000
 # The mean loss of cosine, by the size of the batch. A tiny one gains little for it, and a large one
 # needs less.
 _SIZES = 150, 300, 1500, 5000
-_BUDGETS = {"standard": (0.02, 0.06, 0.048, 0.03), "strong": (0.08, 0.1, 0.09, 0.06)}
+_BUDGETS = {
+    "light": (0.02, 0.06, 0.048, 0.03),
+    "standard": (0.02, 0.06, 0.048, 0.03),
+    "strong": (0.08, 0.1, 0.09, 0.06),
+}
 _WORST = 2.5  # nobody should lose more than this many times the budget
 _STEPS = 2  # an edit is right to first order, so it is made in parts
 _CLIP = 2.5  # or the few people of a rare class would bear the whole edit

@@ -18,11 +18,18 @@ from aspecd_fr.files import StrPath, private_file
 from aspecd_fr.numeric.arrays import from_arrays, from_json, to_arrays, to_json
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
-from aspecd_fr.protection.module_set import PRIVACIES, FittedProfile, Lock, ModuleSet, content_key
+from aspecd_fr.protection.module_set import (
+    PRIVACIES,
+    FittedProfile,
+    Level,
+    Lock,
+    ModuleSet,
+    content_key,
+)
 from aspecd_fr.templates import Array
 from aspecd_fr.thresholds.rates import Curve, Rates
 
-FORMAT = 2
+FORMAT = 3
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 512 * 1024**2
 FORMAT_1_RELEASE = "0.1"  # the folder of the shipped modules that were released in format 1
@@ -62,31 +69,36 @@ def signature_in(path: Path) -> Array | None:
 
 def to_bytes(modules: ModuleSet) -> bytes:
     stored: dict[str, Array] = {}
+    keys: dict[int, tuple[str, Array]] = {}  # holds each array, so that its id stays its own
 
-    def store(array: Array, key: str | None = None) -> str:
-        stored[key := key or content_key(array)] = array
+    def store(array: Array) -> str:
+        if id(array) not in keys:
+            keys[id(array)] = content_key(array), array
+        stored[key := keys[id(array)][0]] = array
         return key
 
-    profiles = [
-        {
-            "suppress": profile,
-            "arrays": {
-                n: store(fitted.arrays[n], k) for n, k in modules.array_keys[profile].items()
-            },
-            "rates": asdict(fitted.rates),
-        }
-        for profile, fitted in modules.profiles.items()
-    ]
+    def described(level: Level) -> dict[str, Any]:
+        profiles = [
+            {
+                "suppress": profile,
+                "arrays": {name: store(array) for name, array in sorted(fitted.arrays.items())},
+                "rates": asdict(fitted.rates),
+            }
+            for profile, fitted in level.profiles.items()
+        ]
+        guards = {name: store(array) for name, array in to_arrays(level.guards).items()}
+        return {"axes": store(level.principal_axes), "guards": guards, "profiles": profiles}
+
     plain = "method", "version", "ordered", "length", "privacy", "default", "fitted_on", "leaks"
+    levels = {privacy: described(level) for privacy, level in modules.levels.items()}
     lock = modules.lock
     manifest = {name: getattr(modules, name) for name in plain} | {
         "format": FORMAT,
         "recogniser": asdict(modules.recogniser),
-        "axes": store(modules.principal_axes),
-        "lock": lock and {"fingerprint": lock.fingerprint, "axes": store(lock.axes)},
-        "guards": {name: store(array) for name, array in to_arrays(modules.guards).items()},
+        "lock": lock and {"fingerprint": lock.fingerprint, "axes": store(modules.axes)},
         "raw_rates": asdict(modules.raw_rates),
-        "profiles": profiles,
+        **levels.pop(modules.privacy),
+        "other_levels": levels,
     }
     stored["manifest"] = to_json(manifest)
     return safetensors.numpy.save({key: np.array(a, order="C") for key, a in stored.items()})
@@ -100,7 +112,7 @@ def from_bytes(content: bytes, origin: str) -> ModuleSet:
             raise ModulesError(
                 f"{origin} has a newer format than this release reads; upgrade", "newer_format"
             )
-        if manifest["format"] == FORMAT:
+        if manifest["format"] > 1:
             return _parse(manifest, stored)
         added = {"version": 1, "privacy": "standard", "leaks": False, "lock": None, "guards": {}}
         return _completed(_parse(manifest | added, stored))
@@ -116,43 +128,53 @@ def _read_once(path: Path, _version: tuple[int, ...]) -> ModuleSet:
 
 
 def _parse(manifest: dict[str, Any], stored: dict[str, Array]) -> ModuleSet:
-    def checked(key: str) -> Array:
-        if content_key(stored[key]) != key or not np.isfinite(stored[key]).all():
-            raise ValueError("an array does not match its digest")
-        return stored[key]
-
+    if any(content_key(array) != key for key, array in stored.items()):
+        raise ValueError("an array does not match its digest")
     length, default, lock = manifest["length"], manifest["default"], manifest["lock"]
-    principal_axes = checked(manifest["axes"])
-    if not 0 < length <= _MAX_LENGTH or principal_axes.ndim != 2 or len(principal_axes) != length:
-        raise ValueError("the length of a template is wrong")
-    if manifest["privacy"] not in PRIVACIES or not manifest["profiles"]:
-        raise ValueError("it has no profile, or an unknown privacy")
-    guards = from_arrays(Guards, {name: checked(key) for name, key in manifest["guards"].items()})
-    _try_out(guards, length)
-    modules = ModuleSet(
+    others = manifest.get("other_levels", {})
+    if not {manifest["privacy"], *others} <= set(PRIVACIES) or manifest["privacy"] in others:
+        raise ValueError("it has an unknown level of privacy")
+    return ModuleSet(
         method=str(manifest["method"]),
         version=int(manifest["version"]),
         ordered=bool(manifest["ordered"]),
         recogniser=_recogniser(**manifest["recogniser"]),
         length=int(length),
-        profiles={
-            tuple(map(str, entry["suppress"])): FittedProfile(
-                {name: stored[key] for name, key in entry["arrays"].items()}, _rates(entry["rates"])
-            )
-            for entry in manifest["profiles"]
-        },
         raw_rates=_rates(manifest["raw_rates"]),
-        principal_axes=principal_axes,
-        guards=guards,
+        **vars(_level(manifest, stored, length)),
         privacy=manifest["privacy"],
+        other_levels={privacy: _level(own, stored, length) for privacy, own in others.items()},
         default=None if default is None else tuple(map(str, default)),
         fitted_on=tuple(map(int, manifest["fitted_on"])),
         leaks=bool(manifest["leaks"]),
-        lock=None if lock is None else Lock(str(lock["fingerprint"]), checked(lock["axes"])),
+        lock=None
+        if lock is None
+        else Lock(str(lock["fingerprint"]), _finite(stored[lock["axes"]])),
     )
-    if list(modules.array_keys.values()) != [entry["arrays"] for entry in manifest["profiles"]]:
-        raise ValueError("an array does not match its digest")
-    return modules
+
+
+def _level(described: dict[str, Any], stored: dict[str, Array], length: int) -> Level:
+    axes = _finite(stored[described["axes"]])
+    if not 0 < length <= _MAX_LENGTH or axes.ndim != 2 or len(axes) != length:
+        raise ValueError("the length of a template is wrong")
+    arrays = {name: _finite(stored[key]) for name, key in described["guards"].items()}
+    guards = from_arrays(Guards, arrays)
+    _try_out(guards, length)
+    profiles = {
+        tuple(map(str, entry["suppress"])): FittedProfile(
+            {name: stored[key] for name, key in entry["arrays"].items()}, _rates(entry["rates"])
+        )
+        for entry in described["profiles"]
+    }
+    if not profiles:
+        raise ValueError("it has no profile")
+    return Level(profiles, axes, guards)
+
+
+def _finite(array: Array) -> Array:
+    if not np.isfinite(array).all():
+        raise ValueError("an array is not finite")
+    return array
 
 
 def _recogniser(name: str, digest: str, pack: object) -> Recogniser:

@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
-from aspecd_fr.errors import AspecdError, ModulesError, SecretKeyError
-from aspecd_fr.methods.contract import Method, Module, Recognising, Upgrading, version_of
+from aspecd_fr.errors import AspecdError, InputError, ModulesError, SecretKeyError
+from aspecd_fr.methods.contract import PRIVACIES as PRIVACIES
+from aspecd_fr.methods.contract import Method, Module, Nested, Recognising, Upgrading, version_of
 from aspecd_fr.methods.registry import find_method
 from aspecd_fr.names import Profile
 from aspecd_fr.packs import Recogniser
@@ -19,7 +20,7 @@ from aspecd_fr.protection.keys import Key
 from aspecd_fr.templates import Array, Matrix, unit
 from aspecd_fr.thresholds.rates import Rates
 
-PRIVACIES = ("standard", "strong")
+_NO_KEY = "these templates need the key that they were made with"
 LEAKS = (
     "were fitted to so few people that those people's attributes can be read from their protected "
     "templates; the changelog of 0.2.0 gives the way out"
@@ -33,11 +34,20 @@ class FittedProfile:
 
 
 @dataclass(frozen=True)
+class Level:
+    """The fields of a `ModuleSet` that differ from one level of privacy to another."""
+
+    profiles: Mapping[Profile, FittedProfile]
+    principal_axes: Array
+    guards: Guards
+
+
+@dataclass(frozen=True)
 class Lock:
     """What is stored of a key."""
 
     fingerprint: str
-    axes: Array
+    axes: Array | None  # None after a change of level, until the key is given
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +62,7 @@ class ModuleSet:
     principal_axes: Array  # where protected templates vary, as columns scaled by their deviation
     guards: Guards = field(default_factory=Guards)
     privacy: str = "standard"
+    other_levels: Mapping[str, Level] = field(default_factory=dict)
     default: Profile | None = None  # the profile of a saved `Protector`
     fitted_on: tuple[int, ...] = ()  # see `LabelledTemplates.fingerprint`
     leaks: bool = False  # see `LEAKS`
@@ -76,6 +87,61 @@ class ModuleSet:
     def strictest(self) -> Profile:
         return max(self.profiles, key=len)
 
+    @property
+    def levels(self) -> dict[str, Level]:
+        """Every level of privacy that these modules hold, from the weakest."""
+        own = Level(self.profiles, self.principal_axes, self.guards)
+        held = {**self.other_levels, self.privacy: own}
+        return {privacy: held[privacy] for privacy in PRIVACIES if privacy in held}
+
+    def at_privacy(self, privacy: str) -> "ModuleSet":
+        """The same modules and key at another level, which has its own digest and thresholds."""
+        if privacy == self.privacy:
+            return self
+        if privacy not in PRIVACIES:
+            raise InputError(f"privacy is light, standard or strong, not {privacy!r}")
+        if privacy not in self.other_levels:
+            raise ModulesError(
+                f"these {self.method} modules have no {privacy} level of privacy, only "
+                f"{' and '.join(self.levels)}; another level needs other modules, and the photos "
+                "or the raw templates",
+                code="no_such_level",
+            )
+        if privacy not in self._moved:
+            others = self.levels
+            moved = replace(self, **vars(others.pop(privacy)), privacy=privacy, other_levels=others)
+            if self.key:
+                moved = moved.locked(self.key)
+            elif self.lock:
+                moved = replace(moved, lock=Lock(self.lock.fingerprint, None))
+            self._moved[privacy] = moved
+        return self._moved[privacy]
+
+    def strengthened(self, rows: Matrix, profile: Profile, stronger: "ModuleSet") -> Matrix:
+        """Stored templates of these modules, as templates of `stronger` and under its key.
+
+        The rows may have been balanced or fused. Those of the empty profile only change key.
+        """
+        if PRIVACIES.index(stronger.privacy) < PRIVACIES.index(self.privacy):
+            raise InputError(
+                f"templates of {self.privacy} privacy cannot be moved to {stronger.privacy}, "
+                "which is weaker; that needs the photos or the raw templates",
+                code="cannot_loosen",
+            )
+        if self.at_privacy(stronger.privacy).keyless_digest != stronger.keyless_digest:
+            raise ModulesError("these templates were protected by other modules", "other_modules")
+        rows = self.rotated(unit(rows), back=True)
+        if profile and stronger.privacy != self.privacy:
+            module = stronger.module(profile)
+            if not isinstance(module, Nested):
+                raise ModulesError(
+                    f"the method {self.method} cannot move protected templates to another level "
+                    "of privacy; it needs the photos or the raw templates",
+                    code="cannot_strengthen",
+                )
+            rows = unit(module.truncate(rows))
+        return stronger.rotated(rows)
+
     def module(self, profile: Profile) -> Module:
         """It knows nothing of the key: see `rotated`."""
         if profile not in self._modules:
@@ -95,7 +161,11 @@ class ModuleSet:
     @property
     def axes(self) -> Array:
         """`principal_axes` for stored templates, in a form that may be stored beside them."""
-        return self.lock.axes if self.lock else self.principal_axes
+        if self.lock is None:
+            return self.principal_axes
+        if self.lock.axes is None:
+            raise SecretKeyError(_NO_KEY, "no_key")
+        return self.lock.axes
 
     def locked(self, key: Key | None) -> "ModuleSet":
         """The same modules under this key instead, or under none."""
@@ -110,7 +180,7 @@ class ModuleSet:
             raise SecretKeyError(f"a key was given, but {what} was made without one", "no_lock")
         if self.lock.fingerprint != key.fingerprint:
             raise SecretKeyError(f"{what} was made with another key", "wrong_key")
-        return replace(self, key=key)
+        return self.locked(key) if self.lock.axes is None else replace(self, key=key)
 
     def require_safe(self) -> None:
         """For anything new."""
@@ -119,7 +189,7 @@ class ModuleSet:
 
     def require_key(self) -> None:
         if self.lock and not self.key:
-            raise SecretKeyError("these templates need the key that they were made with", "no_key")
+            raise SecretKeyError(_NO_KEY, "no_key")
 
     def rotated(self, rows: Matrix, back: bool = False) -> Matrix:
         self.require_key()
@@ -154,6 +224,10 @@ class ModuleSet:
 
     @cached_property
     def _modules(self) -> dict[Profile, Module]:
+        return {}
+
+    @cached_property
+    def _moved(self) -> dict[str, "ModuleSet"]:
         return {}
 
     def _load(self, profile: Profile) -> Module:
