@@ -10,12 +10,14 @@ from aspecd_fr import Entry, Gallery, Protector
 from aspecd_fr.faces.engine import Job, load_engine
 from aspecd_fr.training.spoiling import spoilt_job
 
+COVERED = 914  # a kind of damage: a mask and dark glasses
+
 
 @pytest.fixture(scope="module")
 def faces(people):
     """Six people's raw templates: as they are, and behind the same mask and dark glasses."""
     photos = sorted(people.glob("*/a.jpg"))
-    jobs = [*map(Job, photos), *(spoilt_job(photo, 912) for photo in photos)]
+    jobs = [*map(Job, photos), *(spoilt_job(photo, COVERED) for photo in photos)]
     return np.split(np.array([own.faces[0].template for own in load_engine().analyse(jobs)]), 2)
 
 

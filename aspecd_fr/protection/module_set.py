@@ -94,6 +94,10 @@ class ModuleSet:
         held = {**self.other_levels, self.privacy: own}
         return {privacy: held[privacy] for privacy in PRIVACIES if privacy in held}
 
+    @property
+    def privacies(self) -> tuple[str, ...]:
+        return tuple(self.levels)
+
     def at_privacy(self, privacy: str) -> "ModuleSet":
         """The same modules and key at another level, which has its own digest and thresholds."""
         if privacy == self.privacy:

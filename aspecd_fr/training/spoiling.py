@@ -17,7 +17,7 @@ from aspecd_fr.faces.photos import Photo
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.templates import Array, Matrix, unit
 
-KINDS, FACES_A_KIND = range(500), 50
+KINDS, FACES_A_KIND = range(600), 50
 _SIDE = 112  # sizes below are for a crop of this side
 
 
@@ -101,6 +101,20 @@ def _compressed(face: Array, settings: Generator) -> Array:
 def _dark(face: Array, settings: Generator) -> Array:
     noise = _own(face).normal(0, settings.uniform(2, 14), face.shape)
     return np.asarray(face * settings.uniform(0.08, 0.4) + noise)
+
+
+def _at_night(face: Array, settings: Generator) -> Array:
+    """Dim, blurred and grainy at once. The grain is as coarse as scaling the face has made it."""
+    light, blur = settings.uniform(0.1, 0.6), settings.uniform(0.5, 3.5)
+    side, channels = int(settings.integers(40, 150)), settings.choice([1, 3])
+    grain = _own(face).normal(0, light * settings.uniform(8, 50), (side, side, channels))
+    grain = np.atleast_3d(cv2.resize(grain, (_SIDE, _SIDE)))
+    values = np.dstack([face.mean(axis=2)] * 3) if settings.random() < 0.25 else face
+    frame = (light * cv2.GaussianBlur(values, (0, 0), blur) + grain).clip(0, 255).astype(np.uint8)
+    if settings.random() < 0.5:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(settings.integers(25, 90))]
+        frame = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_COLOR)
+    return np.asarray(frame / light if settings.random() < 0.25 else frame)
 
 
 def _glaring(face: Array, settings: Generator) -> Array:
@@ -207,4 +221,5 @@ _SPOILERS: list[Callable[[Array, Generator], Array]] = [
     _doubled,
     _retoned,
     _outlined,
+    *[_at_night] * 4,  # every camera that runs all day meets it
 ]
