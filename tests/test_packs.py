@@ -49,7 +49,7 @@ def test_a_bad_download_is_never_taken_for_a_pack(pack, models, tmp_path, monkey
     with serving(lambda *_: answers.pop(0)) as url:
         monkeypatch.setenv("ASPECD_FR_PACK_URL", url)
         while len(answers) > 1:
-            with pytest.raises(PackError, match=r"could not download.*put its \.onnx files in"):
+            with pytest.raises(PackError, match=r"could not download.*put the files from it in"):
                 model_files("buffalo_sc")
             assert not list(models.iterdir())
         files = model_files("buffalo_sc")
