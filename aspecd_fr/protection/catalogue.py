@@ -6,24 +6,26 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from aspecd_fr.errors import InputError, ModulesError
-from aspecd_fr.files import StrPath, home
+from aspecd_fr.files import StrPath, expand_user, home
 from aspecd_fr.methods.registry import DEFAULT_METHOD, find_method
 from aspecd_fr.packs import Recogniser, pack_name, possible_recognisers
 from aspecd_fr.protection import module_file
 from aspecd_fr.protection.keys import Key, find_key
-from aspecd_fr.protection.module_file import FORMAT_1_RELEASE, SHIPPED, SUFFIX
+from aspecd_fr.protection.module_file import SHIPPED, SUFFIX
 from aspecd_fr.protection.module_set import LEAKS, PRIVACIES, ModuleSet
+from aspecd_fr.protection.training_advice import training_advice
 from aspecd_fr.templates import Array
+
+DEFAULT_PRIVACY = "standard"
+_RELEASE_0_1 = (
+    "the modules of release 0.1 are no longer shipped. Galleries and saved protectors carry their "
+    "own. For an app's store, copy models/w600k_mbf/0.1 out of a clone of release 0.2.0 and name "
+    "that folder instead; the changelog gives the commands"
+)
 
 
 def installed_folder(recogniser: Recogniser) -> Path:
     return home() / "modules" / recogniser.digest
-
-
-def file_name(method: str, privacy: str | None) -> str:
-    if privacy not in (None, *PRIVACIES):
-        raise InputError(f"privacy is {' or '.join(PRIVACIES)}, not {privacy!r}")
-    return f"{method}.strong{SUFFIX}" if privacy == "strong" else f"{method}{SUFFIX}"
 
 
 def modules_for_pack(
@@ -34,7 +36,7 @@ def modules_for_pack(
 ) -> ModuleSet:
     """Modules that are named say which recogniser they are for; a pack, if named, must agree."""
     if isinstance(modules, ModuleSet):
-        return modules
+        return modules.at_privacy(privacy or modules.privacy)
     if modules is not None and pack is None:
         return named_modules(modules, method, privacy)
     return modules_for(possible_recognisers(pack), method, modules, pack_name(pack), privacy)
@@ -47,37 +49,33 @@ def modules_for(
     pack: str,
     privacy: str | None = None,
 ) -> ModuleSet:
+    """The named modules, or else the installed or shipped ones of one of the recognisers."""
     if modules is not None:
         found = named_modules(modules, method, privacy)
         found.recogniser.require_among(recognisers, f"the modules in {modules} are")
         return found
-    method = method or DEFAULT_METHOD
+    method, level = method or DEFAULT_METHOD, _checked(privacy) or DEFAULT_PRIVACY
     for recogniser in recognisers:
         for folder in (installed_folder(recogniser), SHIPPED / recogniser.name):
-            path = folder / file_name(method, privacy)
-            if path.is_file() and module_file.read(path).recogniser.digest == recogniser.digest:
-                return _as_default(module_file.read(path), path)
+            path = _file_with_level(folder, method, level)
+            if path and module_file.read(path).recogniser.digest == recogniser.digest:
+                return _as_default(module_file.read(path), path).at_privacy(level)
     find_method(method)
-    options = "" if method == DEFAULT_METHOD else f" --method {method}"
-    kind = f"strong {method}" if privacy == "strong" else method
+    of_level = "" if level == DEFAULT_PRIVACY else f" of {level} privacy"
     raise ModulesError(
-        f"there are no {kind} modules for the recogniser {recognisers[0].name}; make them with: "
-        f"aspecd-fr train --pack {pack} --dataset fairface{options}",
+        f"there are no {method} modules{of_level} for the recogniser {recognisers[0].name} yet. "
+        + training_advice(recognisers[0], pack, method),
         code="no_modules",
     )
 
 
 def named_modules(place: StrPath, method: str | None, privacy: str | None = None) -> ModuleSet:
-    """From a file, a folder that `train` wrote, or the number of the release that shipped them."""
-    path = Path(place).expanduser()
-    if place == FORMAT_1_RELEASE and not path.exists():
-        path = next(SHIPPED.glob(f"*/{FORMAT_1_RELEASE}"))
+    """From a file, or a folder that `train` wrote. With no `privacy`, at the level they have."""
+    path, privacy = expand_user(place), _checked(privacy)
+    if place == "0.1" and not path.exists():
+        raise ModulesError(_RELEASE_0_1, "no_modules")
     if path.is_dir():
-        files = sorted(path.glob(f"*{SUFFIX}"))
-        methods = {file.name.split(".")[0] for file in files}
-        name = method or (methods.pop() if len(methods) == 1 else DEFAULT_METHOD)
-        only = len(files) == 1 and method is None
-        path = files[0] if only else path / file_name(name, privacy)
+        path = _file_in(path, method, privacy)
     if not path.is_file():
         raise ModulesError(
             f"there are no modules at {path}; `aspecd-fr train --out DIR` makes them", "no_modules"
@@ -85,9 +83,7 @@ def named_modules(place: StrPath, method: str | None, privacy: str | None = None
     found = module_file.read(path)
     if method not in (None, found.method):
         raise ModulesError(f"{path} holds modules of the method {found.method}, not {method}")
-    if privacy not in (None, found.privacy):
-        raise ModulesError(f"{path} holds modules of {found.privacy} privacy, not {privacy}")
-    return found
+    return found.at_privacy(privacy or found.privacy)
 
 
 def with_key(modules: ModuleSet, key: StrPath | None) -> ModuleSet:
@@ -100,15 +96,39 @@ def with_key(modules: ModuleSet, key: StrPath | None) -> ModuleSet:
 
 @cache
 def shipped_signatures(recogniser: Recogniser) -> dict[str, Array]:
-    """By which the output of each shipped module file is known, under the words that name it."""
+    """What tells the output of each shipped module file, under the options that select it."""
     found = {}
     for path in sorted((SHIPPED / recogniser.name).rglob(f"*{SUFFIX}")) if recogniser.pack else ():
         method, *strong, _ = path.name.split(".")
         words = f"method {method}" + ", privacy strong" * len(strong)
-        words += f", modules {FORMAT_1_RELEASE}" * (path.parent.name == FORMAT_1_RELEASE)
+        words += ", modules 0.1" * (path.parent.name == "0.1")
         if (signature := module_file.signature_in(path)) is not None:
             found[words] = signature
     return found
+
+
+def _checked(privacy: str | None) -> str | None:
+    if privacy not in (None, *PRIVACIES):
+        raise InputError(f"privacy is light, standard or strong, not {privacy!r}")
+    return privacy
+
+
+def _file_in(folder: Path, method: str | None, privacy: str | None) -> Path:
+    files = sorted(folder.glob(f"*{SUFFIX}"))
+    if len(files) == 1 and method is None:
+        return files[0]
+    methods = {file.name.split(".")[0] for file in files}
+    method = method or (methods.pop() if len(methods) == 1 else DEFAULT_METHOD)
+    found = _file_with_level(folder, method, privacy or DEFAULT_PRIVACY)
+    return found or folder / f"{method}{SUFFIX}"
+
+
+def _file_with_level(folder: Path, method: str, privacy: str) -> Path | None:
+    """Modules that were trained with release 0.2.0 have their strong level in a second file."""
+    for path in (folder / f"{method}{SUFFIX}", folder / f"{method}.{privacy}{SUFFIX}"):
+        if path.is_file() and privacy in module_file.read(path).privacies:
+            return path
+    return None
 
 
 @lru_cache(maxsize=4)

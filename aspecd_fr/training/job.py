@@ -11,7 +11,7 @@ from aspecd_fr.names import ATTRIBUTES, DEFAULT_SUPPRESS, attributes
 from aspecd_fr.packs import DEFAULT_PACK, Recogniser, pack_name, possible_recognisers
 from aspecd_fr.progress import say
 from aspecd_fr.protection import module_file
-from aspecd_fr.protection.catalogue import file_name, installed_folder, modules_for
+from aspecd_fr.protection.catalogue import installed_folder, modules_for
 from aspecd_fr.protection.checking import checked_rows
 from aspecd_fr.protection.module_set import PRIVACIES, ModuleSet
 from aspecd_fr.readers.template_files import load_raw
@@ -127,7 +127,8 @@ class TrainingJob:
 def save_modules(modules: ModuleSet, out: str | None) -> Path:
     """Without `out`, install them. Earlier ones are kept: templates may depend on them."""
     folder = Path(out) if out else installed_folder(modules.recogniser)
-    path = folder / file_name(modules.method, modules.privacy)
+    strong = ".strong" if modules.privacies == ("strong",) else ""
+    path = folder / f"{modules.method}{strong}{module_file.SUFFIX}"
     if path.exists() and not module_file.holds(path, modules):
         kept = folder / "replaced" / f"{path.stat().st_mtime_ns}-{path.name}"
         kept.parent.mkdir(exist_ok=True)
