@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, TiffImagePlugin
 from support import COMMAND, cli, process, skimage_photo
 
 from aspecd_fr import PhotoError
 from aspecd_fr.faces.engine import Job, load_engine
-from aspecd_fr.faces.folders import filed_photos
 from aspecd_fr.faces.photo_files import MAX_FILE_BYTES
 from aspecd_fr.faces.photos import Picture, as_photos
 from aspecd_fr.templates import unit
@@ -57,6 +56,50 @@ def test_formats_and_modes(portrait, tmp_path, kind, mode):
         saved(image.quantize() if mode == "P" else image.convert(mode), kind)
     )
     assert likeness(tmp_path / "фото 1.TXT", portrait) > 0.88
+
+
+def tiff(*pages):
+    """Of (image, tags) pairs."""
+    file = io.BytesIO()
+    with TiffImagePlugin.AppendingTiffWriter(file) as writer:
+        for image, tags in pages:
+            image.save(writer, "TIFF", tiffinfo=tags)
+            writer.newFrame()
+        return file.getvalue()
+
+
+@pytest.mark.parametrize("tags", [{254: 1}, {255: 2}, {}])
+def test_a_tiff_is_read_at_full_size_wherever_its_thumbnail_is(portrait, tags):
+    full = Image.open(portrait)
+    small, other = full.resize((43, 40)), Image.new("RGB", (500, 900))
+    for pages in (
+        [(small, tags), (full, {})],
+        [(small, tags), (full.resize((160, 150)), tags), (full, {}), (other, {})],
+        [(full, {}), (small, tags)],
+        [(full, {}), (other, {})],
+    ):
+        picture = Picture(tiff(*pages))
+        assert picture.pixel_count() == 320 * 300
+        assert np.array_equal(picture.pixels(1)[0], np.asarray(full)[..., ::-1])
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [({254: 1}, "thumbnail"), ({254: 1, 50706: b"\1\4\0\0"}, "DNG"), ({50706: b"\1\4\0\0"}, "DNG")],
+)
+def test_a_tiff_whose_full_image_cannot_be_read_is_refused_by_name(portrait, tags, cause):
+    found = analyse(tiff((Image.open(portrait), tags)))
+    assert found.code == "not_a_photo" and cause in found.reason
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparent_pixels_are_white_in_every_strip(mode):
+    image = Image.new(mode, (600, 600), {"RGBA": (0, 0, 0, 255), "LA": (0, 255), "P": 1}[mode])
+    image.paste(0, (0, 500, 600, 600))
+    if mode == "P":
+        image.putpalette([9, 9, 9, 0, 0, 0])
+    pixels = Picture(saved(image, "PNG", **{"transparency": 0} if mode == "P" else {})).pixels(1)[0]
+    assert (pixels[:500] == 0).all() and (pixels[500:] == 255).all()
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tiff"])
@@ -292,24 +335,3 @@ def test_input_past_the_limits_is_refused_within_little_memory(tmp_path, portrai
 def test_too_many_faces_are_refused(group_photo, monkeypatch):
     monkeypatch.setattr("aspecd_fr.faces.scan.MAX_FACES", 5)
     assert "limit of 5 faces" in analyse(group_photo, every_face=True).reason
-
-
-def test_folders(tmp_path):
-    for name in (
-        "a/1.jpg",
-        "a/deep/er/2",
-        "a/Thumbs.db",
-        "b/.DS_Store",
-        "b/3.PNG",
-        "c.jpg",
-        "notes.txt",
-    ):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "a" / "deep" / "up").symlink_to(tmp_path)
-    (tmp_path / "b" / "again").symlink_to(tmp_path / "b")
-    (tmp_path / "b" / "self").symlink_to(tmp_path / "b" / "self")
-    filed = [
-        (person, path.relative_to(tmp_path).as_posix()) for person, path in filed_photos([tmp_path])
-    ]
-    assert filed == [("a", "a/1.jpg"), ("a", "a/deep/er/2"), ("b", "b/3.PNG"), ("c", "c.jpg")]

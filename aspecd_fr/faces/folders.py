@@ -1,41 +1,96 @@
 """Finding the photos in folders, and whom each is filed under."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from aspecd_fr.errors import InputError
 from aspecd_fr.faces.photo_files import refuse_encoded_photo
 from aspecd_fr.files import StrPath
 
-_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
+# What operating systems and file servers put in a folder. The recycle bins and snapshots hold the
+# photos of people who were deleted.
+_SYSTEM_ENTRY = re.compile(
+    r"(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|lost\+found|system volume information"
+    r"|[#@$]recycle([. ]?bin)?|recycle[rd]|recycle bin|trashbox|network trash folder"
+    r"|[#@~]snapshots?|@recently-snapshot|@gmt-[\d.-]+|dfsrprivate|temporary items"
+    r"|@eadir|@__thumb|@transcode|@sharebin|@tmp",
+    re.IGNORECASE,
+)
 # Anything else is tried as a photo, since extensions can be wrong or missing.
 _NOT_PHOTOS = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xmp", ".aae", ".npy", ".gallery"}
 
 
 def filed_photos(paths: Iterable[StrPath], person: str | None = None) -> list[tuple[str, Path]]:
-    """Each photo with its person: a folder's subfolders are people, a loose photo is its stem."""
-    filed: list[tuple[str, Path]] = []
-    for path in map(Path, paths):
+    """Each photo with the name of its person, which is `person` if that is given.
+
+    Otherwise a folder's subfolders are people, and a loose photo is named after its file. People's
+    folders can also be listed side by side, as a shell does for `photos/*`.
+    """
+    given = [Path(path) for path in paths]
+    for path in given:
         refuse_encoded_photo(path)
         if not path.suffix and not path.exists():
             raise InputError(f"there is no folder {path}")
-        if not path.is_dir():
-            filed.append((person or path.stem, path))
-            continue
-        found = [
-            (person or (photo.stem if entry == photo else entry.name), photo)
-            for entry in _entries(path)
-            for photo in _walk(entry, {path.resolve()})
-        ]
-        if not found:
+    if len(given) > 1:
+        given = _without_system_entries(given)
+    parents_of_people = _parents_of_people(given)
+    filed: list[tuple[str, Path]] = []
+    for path in given:
+        if path.parent in parents_of_people:
+            filed += _filed_in(path.parent, [path])
+        elif not path.is_dir():
+            filed.append((path.stem, path))
+        elif found := _filed_in(path, _entries(path)):
+            filed += found
+        else:
             raise InputError(f"there are no photos in {path}")
-        filed += found
-    return filed
+    if not filed:
+        raise InputError("there are no photos among the files and folders that were given")
+    return [(person or name, photo) for name, photo in filed]
+
+
+def _without_system_entries(given: list[Path]) -> list[Path]:
+    """A shell expands `share/*` to a recycle bin too, and `share/*/*` to what is in it."""
+    shared = set.intersection(*(set(path.parent.parts) for path in given))
+    return [
+        path
+        for path in given
+        if not any(_SYSTEM_ENTRY.fullmatch(part) for part in set(path.parts) - shared)
+    ]
+
+
+def _parents_of_people(given: list[Path]) -> set[Path]:
+    """Folders side by side are people if one of them holds photos and no further folders."""
+    folders = [path for path in given if path.is_dir() and path.name not in ("", "..")]
+    siblings = Counter(folder.parent for folder in set(folders))
+    return {
+        folder.parent
+        for folder in folders
+        if siblings[folder.parent] > 1 and _holds_only_photos(folder)
+    }
+
+
+def _holds_only_photos(folder: Path) -> bool:
+    with suppress(OSError):
+        entries = [path for path in _entries(folder) if path.suffix.lower() not in _NOT_PHOTOS]
+        return bool(entries) and not any(path.is_dir() for path in entries)
+    return False
+
+
+def _filed_in(folder: Path, entries: list[Path]) -> list[tuple[str, Path]]:
+    return [
+        (entry.name if entry.is_dir() else entry.stem, photo)
+        for entry in entries
+        for photo in _walk(entry, {folder.resolve()})
+    ]
 
 
 def _entries(folder: Path) -> list[Path]:
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in visible if path.name.lower() not in _LITTER)
+    return sorted(path for path in visible if not _SYSTEM_ENTRY.fullmatch(path.name))
 
 
 def _walk(start: Path, seen: set[Path]) -> Iterator[Path]:

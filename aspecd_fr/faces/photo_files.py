@@ -16,7 +16,7 @@ _rewinding = threading.Lock()
 
 
 def refuse_encoded_photo(path: Path) -> None:
-    """Such a text must not be repeated in a message."""
+    """Refuse base64 that was given as a path, before any message can quote it."""
     if len(str(path)) > LONGEST_PATH or str(path).startswith("data:image"):
         raise PhotoError("this text is not a path; decode base64 to bytes first", "not_a_photo")
 
@@ -37,7 +37,7 @@ def read_path(path: Path) -> bytes:
 
 
 def read_open_file(file: Any) -> bytes:
-    """From its start, where it has one, as Pillow reads it."""
+    """Read the whole file. Like Pillow, rewind it first if it can seek."""
     content = io.BytesIO()
     try:
         rewinds = hasattr(file, "seekable") and file.seekable()

@@ -1,4 +1,4 @@
-"""Decoding a photo, upright and in BGR, at no more detail than is asked for."""
+"""Decoding a photo into upright BGR pixels, at a reduced size where that is enough."""
 
 import io
 import os
@@ -10,16 +10,19 @@ import cv2
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import PhotoError
 from aspecd_fr.faces.photo_files import read_open_file, read_path
+from aspecd_fr.faces.tiff import seek_full_image
 from aspecd_fr.templates import Array
 
 Photo: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | Array | Image.Image
 
 MAX_PIXELS, MAX_SIDE = 170_000_000, 250_000
-_WHITES = (1, 8), (255, 400), (4095, 6000), (65535, 100_000)  # each with the most that it explains
+# The usual values of white in an array, each with the highest value that counts as overshoot.
+_WHITES = (1, 8), (255, 400), (4095, 6000), (65535, 100_000)
 _PIXELS_A_STRIP = 1 << 17
 _END_OF_JPEG, _MOST_LOST = b"\xff\xd9", 0.4
 _NEVER_SHRUNK_BELOW = 480  # a smaller overview would mostly mean decoding again for the face
@@ -30,7 +33,7 @@ pillow_heif.register_heif_opener()
 
 
 def as_photos(photos: Photo | Iterable[Photo]) -> Iterable[Photo]:
-    """One photo or several."""
+    """Wrap a single photo in a list, and leave a collection of photos as it is."""
     if isinstance(photos, str | bytes | bytearray | memoryview | np.ndarray | dict) or hasattr(
         photos, "read"
     ):
@@ -58,7 +61,7 @@ class Picture:
             self._file = read_open_file(photo)
         elif isinstance(photo, dict):
             raise PhotoError(
-                "this is a face, not a photo; enroll_templates and search_templates take it",
+                "this is a Face, not a photo; pass it to enroll_templates or search_templates",
                 "not_a_photo",
             )
         else:
@@ -69,11 +72,19 @@ class Picture:
             )
 
     def content(self) -> bytes | memoryview:
-        """The bytes by which the photo is known again."""
+        """The bytes to hash, so that a gallery can recognise the same photo later."""
         return self._decoded[1].data.cast("B") if self._file is None else self._file
 
+    def pixel_count(self) -> int:
+        """Read from the file's header, so that memory can be set aside before decoding."""
+        if self._file is None:
+            return self._decoded[1].size // 3
+        image = self._open()
+        _check_size(image.height, image.width)
+        return image.height * image.width
+
     def overview(self, long_side: int) -> tuple[Array, int]:
-        """Pixels with a long side of at least this, and how many times they were shrunk."""
+        """The pixels at a long side of at least `long_side`, and the factor they were shrunk by."""
         if 1 in self._decoded:
             return self._decoded[1], 1
         if long_side not in self._overviews:
@@ -83,12 +94,12 @@ class Picture:
         return self._overviews[long_side]
 
     def require_whole(self, part: Array | None = None) -> None:
-        """A JPEG that is cut short will do, if nothing is missing from the part that is used."""
+        """Refuse a truncated JPEG if pixels are missing from `part`, or else from the photo."""
         if self._cut_short and _lost(next(iter(self._decoded.values())) if part is None else part):
             raise _cut_short()
 
     def pixels(self, shrink: float) -> tuple[Array, int]:
-        """Pixels shrunk at most this many times, and how many times they were."""
+        """The pixels shrunk by a factor of at most `shrink`, and the actual factor."""
         usable = [factor for factor in self._decoded if factor <= max(shrink, 1)]
         if usable:
             return self._decoded[max(usable)], max(usable)
@@ -114,7 +125,10 @@ class Picture:
     def _open(self) -> Image.Image:
         content = (self._file or b"") + (_END_OF_JPEG if self._cut_short else b"")
         try:
-            return Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if isinstance(image, TiffImageFile):
+                seek_full_image(image)
+            return image
         except UnidentifiedImageError:
             raise PhotoError("not a photo in a known format", "not_a_photo") from None
         except Image.DecompressionBombError:
@@ -167,21 +181,24 @@ def _to_bgr(image: Image.Image) -> Array:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
             return _array_to_bgr(np.asarray(image))
-        if image.has_transparency_data:
-            pixels = np.asarray(image.convert("RGBA"))
-            return _array_to_bgr(cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA))
-        return _copied(image if image.mode == "RGB" else image.convert("RGB"))
+        return _copied(image)
     except Exception as error:
         raise _failure(error) from None
 
 
 def _copied(image: Image.Image) -> Array:
-    """In strips that fit the processor's cache: all at once takes as long as decoding."""
+    """Convert in strips that fit the processor's cache, which is faster and takes less memory."""
     pixels = np.empty((image.height, image.width, 3), np.uint8)
+    transparent = image.has_transparency_data
     for rows in chunks(image.height, max(1, _PIXELS_A_STRIP // image.width)):
-        strip = image.crop((0, rows.start, image.width, rows.stop)).tobytes("raw", "RGBX")
-        padded = np.frombuffer(strip, np.uint8).reshape(-1, image.width, 4)
-        cv2.cvtColor(padded, cv2.COLOR_RGBA2BGR, pixels[rows])
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        if transparent:
+            bgra = cv2.cvtColor(np.asarray(strip.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+            pixels[rows] = _array_to_bgr(bgra)
+        else:
+            rgbx = (strip if strip.mode == "RGB" else strip.convert("RGB")).tobytes("raw", "RGBX")
+            padded = np.frombuffer(rgbx, np.uint8).reshape(-1, image.width, 4)
+            cv2.cvtColor(padded, cv2.COLOR_RGBA2BGR, pixels[rows])
     return pixels
 
 
