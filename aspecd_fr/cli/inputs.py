@@ -1,4 +1,4 @@
-"""From arguments to what the library takes."""
+"""Turning command-line arguments into the values that the library takes."""
 
 import re
 from argparse import Namespace
@@ -24,7 +24,7 @@ def model_options(args: Namespace) -> dict[str, Any]:
 
 
 def modules_to_come(args: Namespace, needs_faces: bool) -> "ModuleSet":
-    """Of a gallery that is not there yet. A pack that fails must not leave an empty one behind."""
+    """Load a new gallery's modules first, so that a bad pack leaves no empty gallery behind."""
     from aspecd_fr.gallery.opening import new_modules
 
     modules = new_modules(args.method, args.modules, args.privacy, args.key, args.pack)
@@ -46,9 +46,9 @@ def exactly_one(**given: object) -> None:
 
 
 def photo_entries(
-    args: Namespace, check: ConsentCheck = lambda _: None
+    args: Namespace, check: ConsentCheck | None = None
 ) -> tuple[list[Entry], list[Enrolment]]:
-    """The photos to work on, and those whose folder or file name cannot be a person's name."""
+    """The photos to work on, and a skipped result for each whose person's name is invalid."""
     from aspecd_fr.faces.folders import filed_photos
 
     options = "person", "face", "suppress", "expires"
@@ -59,7 +59,8 @@ def photo_entries(
         if person:
             raise InputError("a manifest names its own people, so --person cannot go with it")
         table = read_table(args.manifest, ["person", "photo"], getattr(args, "encoding", None))
-        columns = table.people(), table.paths("photo"), consents(table, suppress, check)
+        asked = consents(table, suppress, check, used=("person", "photo", "face", "expires"))
+        columns = table.people(), table.paths("photo"), asked
         rows = zip(*columns, _faces(table, face), expiries(table, expires), strict=True)
         return [Entry(*row) for row in rows], []
     entries, refused = [], []
@@ -76,7 +77,7 @@ def expiries(table: Table, default: str | None) -> list[str | None]:
     from aspecd_fr.gallery.consent import last_day
 
     for name in table.columns if "expires" not in table.columns else ():
-        if _LIKE_EXPIRES.fullmatch(name):  # passed over, it would keep people for ever
+        if _LIKE_EXPIRES.fullmatch(name):  # ignoring it would keep people for ever
             raise InputError(f"{table.path} seems to have dates in '{name}'; name it 'expires'")
     cells = table.columns.get("expires", [""] * len(table))
     for cell in filter(None, dict.fromkeys(cells)):

@@ -60,6 +60,7 @@ def verify(args: Namespace) -> int:
         return _report_one(result, args.json)
     table = read_table(args.pairs, ["first", "second"], args.encoding)
     truths = _truths(table)
+    table.report_unused({"first", "second", "same"})
     results = verify_pairs(zip(table.paths("first"), table.paths("second"), strict=True), **options)
     outcomes: Counter[tuple[bool | None, bool | None]] = Counter()
     for row, result in enumerate(track(results, "verifying", len(table), "pairs")):

@@ -4,14 +4,15 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import StrPath, private_file
-from aspecd_fr.names import label, person_name
+from aspecd_fr.names import label, person_name, printable
+from aspecd_fr.progress import say
 from aspecd_fr.readers.tables.text import decoded
 from aspecd_fr.readers.tables.workbooks import is_workbook, sheets
 
@@ -31,7 +32,7 @@ _Rows = Iterator[tuple[int, list[str]]]  # each with the number of its line
 class Table:
     path: Path
     header: list[str]  # "" for a column without a name
-    cells: list[list[str]]  # a list a column
+    cells: list[list[str]]  # one list for each column
     lines: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -59,6 +60,16 @@ class Table:
         if "" in cells:
             raise self.error(cells.index(""), f"the column '{column}' is empty")
         return [self.path.parent / cell.replace("\\", "/") for cell in cells]
+
+    def report_unused(self, used: Container[str]) -> None:
+        """Tell the user which columns had no effect, in case one of them was meant to."""
+        unused = [
+            repr(name) if name else f"number {place} (no name)"
+            for place, (name, cells) in enumerate(zip(self.header, self.cells, strict=True), 1)
+            if name not in used and (name or any(cells))
+        ]
+        if unused:
+            say(printable(f"{self.path}: these columns were not used: {', '.join(unused)}"))
 
     def check_rows(self, templates: int) -> None:
         if len(self) != templates:
@@ -99,7 +110,9 @@ def write_table(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[st
 
 
 def _text_rows(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], _Rows]:
-    """The first line, and the delimiter, that give every required column."""
+    """The header is the first line that has every required column, with any of the delimiters."""
+    if "\0" in text[:100]:
+        raise InputError(f"{path} is not text; save it as CSV UTF-8", "unknown_encoding")
     lines = io.StringIO(text, newline="")
     seen: list[list[str]] = []
     for above, line in enumerate(itertools.islice(lines, _LINES_ABOVE_HEADER), 1):
@@ -125,7 +138,7 @@ def _csv_rows(path: Path, lines: Iterable[str], delimiter: str, above: int) -> _
 
 
 def _workbook_rows(path: Path, content: bytes, required: Sequence[str]) -> tuple[list[str], _Rows]:
-    """Of the one sheet that has every required column."""
+    """The header and rows of the one sheet that has every required column."""
     seen: list[list[str]] = []
     found: dict[str, tuple[list[str], _Rows]] = {}
     for title, sheet in sheets(path, content).items():

@@ -52,11 +52,11 @@ def _rows(path: Path, sheet: Any) -> Iterator[list[str]]:
 
 
 def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By first line, the column and last line. Such a cell speaks for each of its rows."""
+    """The column and last line of each merged cell, by its first line."""
     from openpyxl.utils import column_index_from_string
 
     merged: dict[int, list[tuple[int, int]]] = {}
-    with sheet._get_source() as source:  # openpyxl's streaming reader does not tell of them
+    with sheet._get_source() as source:  # openpyxl's streaming reader omits merged cells
         for letters, first, last in _MERGED.findall(source.read()):
             column = column_index_from_string(letters.decode()) - 1
             merged.setdefault(int(first), []).append((column, int(last)))
