@@ -19,9 +19,13 @@ _FINGERPRINT_BYTES = 1 << 16
 
 def load_templates(path: StrPath) -> Array:
     """Map a `.npy` file into memory, a template a row; marked if it is protected."""
-    values = np.atleast_2d(map_rows(path))
+    return marked(np.atleast_2d(map_rows(path)), path)
+
+
+def marked(rows: Array, path: StrPath) -> Array:
+    """The rows of the file at `path`, marked as its sidecar says."""
     mark = read_mark(path)
-    return Protected.mark(values, *mark) if mark else values
+    return Protected.mark(rows, *mark) if mark else rows
 
 
 def load_raw(path: StrPath) -> Array:
