@@ -71,7 +71,7 @@ def _fields(container: Any, key: Any) -> Iterator[tuple[float, str, Any]]:
         for field, value in container.items() if len(container) <= _MOST_FIELDS else ():
             if field != key and (rank := _rank(field)) is not None:
                 yield rank, f"the field {field!r}", value
-    elif getattr(container, "ndim", 1) > 0 and len(container) <= 5:
+    elif getattr(container, "shape", None) != () and len(container) <= 5:
         # In a row such as (7, "Ann", template), text names a person better than a number does.
         for value in (value for index, value in enumerate(container) if index != key):
             yield (

@@ -53,7 +53,9 @@ class _Sizes:
             check_depth(depth)
             children = node.values() if isinstance(node, dict) else getattr(node, "flat", node)
             inner = [self.of(own, depth + 1) for own in children if isinstance(own, self._kinds)]
-            size = (node.size if isinstance(node, np.ndarray) else len(node)) + sum(size for size, _ in inner)
+            size = (node.size if isinstance(node, np.ndarray) else len(node)) + sum(
+                size for size, _ in inner
+            )
             height = 1 + max((height for _, height in inner), default=0)
             check_depth(height)
             if size > self._limit:
