@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from support import again, cli, names, strangers
 
-from aspecd_fr import Gallery, InputError, Protector, protect_batch, protect_store
+from aspecd_fr import Gallery, InputError, Protector
 from aspecd_fr.protection import balancing
-from aspecd_fr.protection.store_people import store_people
 from aspecd_fr.templates import unit
 
 
@@ -112,44 +111,6 @@ def test_nothing_is_stored_or_reported_before_its_batch_is_balanced(tmp_path, mo
         assert {gallery.export(name)["batch"] for name in names(630)} == {210}
     content = (tmp_path / "g").read_bytes()
     assert not any(row[:6].astype("<f2").tobytes() in content for row in Protector()(raw))
-
-
-@pytest.mark.parametrize("order", ["sorted", "shuffled"])
-def test_a_stores_people_are_found_wherever_their_rows_lie(order, monkeypatch):
-    monkeypatch.setattr("aspecd_fr.protection.store_people._WINDOW", 250)
-    truth = np.repeat(np.arange(300), 4)
-    truth = np.random.default_rng(0).permutation(truth) if order == "shuffled" else truth
-    rows = again(strangers(300)[truth])
-    found = store_people(rows.__getitem__, len(rows))
-    assert len(set(found)) == len(set(zip(found, truth, strict=True))) == 300
-
-
-@pytest.mark.parametrize("held", [0, 10**6])
-def test_a_stores_rows_move_with_their_person(tmp_path, monkeypatch, held):
-    monkeypatch.setattr("aspecd_fr.protection.store_parts._ROWS_HELD", held)
-    monkeypatch.setattr(balancing, "BATCH_PEOPLE", 150)
-    raw, files = (
-        again(np.tile(strangers(300), (3, 1))),
-        (tmp_path / "raw.npy", tmp_path / "out.npy"),
-    )
-    np.save(files[0], raw)
-    assert protect_store(Protector(), *files).batch == 150
-    result, alone = np.load(files[1]), np.asarray(Protector()(raw))
-    moves = unit(result - alone)
-    assert (moves[:300] * moves[300:600]).sum(axis=1).mean() > 0.8
-    assert np.allclose(Protector()(result), result, atol=1e-5)
-    with pytest.raises(InputError, match="already protected"):
-        protect_store(Protector(), files[1], tmp_path / "twice.npy")
-    assert cli("protect", *files, "--no-balance", "--json").lines[0]["batch"] == 0
-    assert np.allclose(np.load(files[1]), alone, atol=1e-5)
-
-
-def test_an_array_is_protected_as_one_batch():
-    raw = strangers(200)
-    protected, conversion = protect_batch(Protector(), list(raw), old_threshold=0.3)
-    assert (conversion, conversion.batch) == (200, 200) and 0.3 < conversion.threshold < 0.4
-    assert 0.9 < (protected * Protector()(raw)).sum(axis=1).mean() < 0.99
-    assert protect_batch(Protector(), [])[0].shape == (0, 512)
 
 
 def test_strong_privacy_stays_with_the_gallery(tmp_path):

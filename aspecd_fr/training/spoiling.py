@@ -113,7 +113,8 @@ def _at_night(face: Array, settings: Generator) -> Array:
     frame = (light * cv2.GaussianBlur(values, (0, 0), blur) + grain).clip(0, 255).astype(np.uint8)
     if settings.random() < 0.5:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(settings.integers(25, 90))]
-        frame = cv2.imdecode(cv2.imencode(".jpg", frame, quality)[1], cv2.IMREAD_COLOR)
+        content = cv2.imencode(".jpg", frame, quality)[1]
+        frame = np.asarray(cv2.imdecode(content, cv2.IMREAD_COLOR))
     return np.asarray(frame / light if settings.random() < 0.25 else frame)
 
 
