@@ -41,6 +41,8 @@ def test_search(gallery, group_photo, portrait, no_face):
         "reason",
         "code",
         "threshold",
+        "rivals",
+        "rotation",
     }
     assert [set(candidate) for candidate in ran.lines[6]["candidates"]] == [{"person", "score"}] * 2
     assert ran.lines[7]["reason"] == "no face found" and ran.lines[7]["code"] == "no_face"

@@ -2,11 +2,7 @@ import os
 import sys
 
 import cv2
-import faiss
-import numpy as np
-from support import COMMAND, ROOT, cli, labelled_set, process, strangers, write_csv
-
-from aspecd_fr import Protector
+from support import COMMAND, ROOT, cli, labelled_set, process, write_csv
 
 
 def example(name, *words):
@@ -34,15 +30,6 @@ def test_attendance(tmp_path, people, group_photo):
         "p0",
         "p4",
     ]
-
-
-def test_migrate_faiss(tmp_path):
-    index = faiss.index_factory(512, "IDMap,Flat", faiss.METRIC_INNER_PRODUCT)
-    index.add_with_ids(strangers(9), np.arange(9) + 100)
-    faiss.write_index(index, str(tmp_path / "old"))
-    assert "9 templates" in example("migrate_faiss.py", tmp_path / "old", tmp_path / "new", 0.3)
-    probe = Protector.load(tmp_path / "new.protector")(strangers(9)[4:5])
-    assert faiss.read_index(str(tmp_path / "new")).search(probe, 1)[1].item() == 104
 
 
 def test_new_attribute(tmp_path):

@@ -6,13 +6,14 @@ from aspecd_fr.cli import (
     embed,
     enrol,
     erasure,
-    match,
     protect,
     records,
+    search,
     serve,
     train,
+    verify,
 )
 
-_FILES = enrol, match, records, erasure, serve, embed, protect, train, audit, doctor
+_FILES = enrol, search, verify, records, erasure, serve, embed, protect, train, audit, doctor
 
 COMMANDS = [command for file in _FILES for command in file.COMMANDS]

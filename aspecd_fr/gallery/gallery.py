@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from aspecd_fr.batching import chunks
-from aspecd_fr.errors import POOR_FACE, InputError, PhotoError, SecretKeyError
+from aspecd_fr.errors import InputError, PhotoError, SecretKeyError
 from aspecd_fr.files import StrPath, path_of
 from aspecd_fr.gallery import applications, copying, corrections, erasure_lists, opening
 from aspecd_fr.gallery.applications import Application, Preparer
@@ -40,7 +40,7 @@ from aspecd_fr.templates import Array
 from aspecd_fr.thresholds.rates import SEARCH_FMR, checked_rate
 
 if TYPE_CHECKING:
-    from aspecd_fr.faces.engine import Engine
+    from aspecd_fr.faces.engine import Analysis, Engine
     from aspecd_fr.faces.photos import Photo
 
 
@@ -207,14 +207,14 @@ class Gallery:
         ahead, behind = itertools.tee(as_photos(photos))
         analyses = self._engine().analyse(Job(photo, every_face=True) for photo in ahead)
         for name, analysis in zip(map(path_of, behind), analyses, strict=True):
-            usable = [face.template for face in analysis.faces if not face.flaw]
-            found = iter(self._matcher.search(np.array(usable), *options) if usable else ())
-            yield [
-                Match(name, box=face.box, reason=face.flaw, code=POOR_FACE)
-                if face.flaw
-                else replace(next(found), photo=name, box=face.box)
-                for face in analysis.faces
-            ] or [Match(name, reason=analysis.reason, code=analysis.code)]
+            (matches,) = self._matcher.search_photos([analysis], *options)
+            yield [replace(match, photo=name) for match in matches]
+
+    def match_faces(
+        self, analyses: Sequence["Analysis"], top: int = 5, *, fmr: float | None = None
+    ) -> list[list[Match]]:
+        self._require_key()
+        return self._matcher.search_photos(analyses, *checked_search(top, fmr))
 
     def search_templates(
         self, templates: Any, top: int = 5, *, fmr: float | None = None

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from aspecd_fr.batching import one_core
 from aspecd_fr.errors import POOR_FACE, InputError, ModulesError, PhotoError
 from aspecd_fr.gallery.calibration import Calibration
 from aspecd_fr.gallery.consent import union
+from aspecd_fr.gallery.naming import Fits, assign_names
 from aspecd_fr.gallery.opening import Opened
 from aspecd_fr.gallery.results import Candidate, Duplicate, Match
 from aspecd_fr.names import Profile
@@ -23,7 +25,11 @@ from aspecd_fr.templates import Array, Matrix, Protected, unit
 from aspecd_fr.thresholds.quality import TOO_POOR, UNJUDGEABLE
 from aspecd_fr.thresholds.rates import SEARCH_FMR, checked_rate
 
+if TYPE_CHECKING:
+    from aspecd_fr.faces.engine import Analysis
+
 MAX_TOP = 1000
+_RIVALS = 4  # are looked for, even if fewer candidates are wanted
 _MANY_PROBES = 128  # for fewer, BLAS threads would only spin on the cores that scan or embed
 _LOOKALIKES = 8  # of one record, in each profile
 
@@ -43,8 +49,33 @@ class Matcher:
         self._index = Index(opened.register, opened.coder, device)
 
     def search(self, probes: Array, top: int, fmr: float) -> list[Match]:
-        with one_core() if len(probes) < _MANY_PROBES else nullcontext():
-            return self._search(probes, top, fmr)
+        """A result for each probe, whatever the others show."""
+        return [
+            _match(hits, top, next(iter(_fits(hits)), None))
+            for hits in self._hits(probes, top, fmr)
+        ]
+
+    def search_photos(
+        self, photos: Sequence["Analysis"], top: int, fmr: float
+    ) -> list[list[Match]]:
+        """For each photo, a result for each face. All the faces are searched for together."""
+        probes = [face.template for photo in photos for face in photo.faces if not face.flaw]
+        found, results = iter(self._hits(np.array(probes), top, fmr) if probes else ()), []
+        for photo in photos:
+            ranked = [[] if face.flaw else next(found) for face in photo.faces]
+            names = assign_names([_fits(hits) for hits in ranked])
+            matches = [
+                replace(
+                    Match(reason=face.flaw, code=POOR_FACE)
+                    if face.flaw
+                    else _match(hits, top, name),
+                    box=face.box,
+                    rotation=getattr(photo, "rotation", 0),
+                )
+                for face, hits, name in zip(photo.faces, ranked, names, strict=True)
+            ]
+            results.append(matches or [Match(reason=photo.reason, code=photo.code)])
+        return results
 
     @one_core()
     def verify(self, record: Record, probe: Array, fmr: float | None) -> tuple[float, float]:
@@ -86,28 +117,31 @@ class Matcher:
                 pairs.setdefault(frozenset((pair.first, pair.second)), pair)
         return sorted(pairs.values(), key=lambda pair: -pair.score)
 
-    def _search(self, probes: Array, top: int, fmr: float) -> list[Match]:
-        state, done = self.refreshed(), marked_profile(probes, self._modules)
-        ranked: list[list[_Hit]] = [[] for _ in range(len(probes))]
-        crowdings = score_shifts(self._modules, probes).tolist()
-        for profile in state.counts:
-            curve = self._calibration.curve(profile, state)
-            needed = {
-                c: self._calibration.to_search(profile, state, fmr, c) for c in set(crowdings)
-            }
-            protected = self._as_for(profile, probes, done)
-            found = self._index.nearest(state.number(profile), protected, top)
-            for hits, own, score_shift in zip(found, ranked, crowdings, strict=True):
-                threshold = needed[score_shift]
-                scores = [score for _, score in hits]
-                if len(state.counts) > 1:
-                    scores = curve.rarity(np.array(scores)).tolist()
-                own += [_Hit(r, *hit, threshold) for r, hit in zip(scores, hits, strict=True)]
+    def _hits(self, probes: Array, top: int, fmr: float) -> list[list[_Hit] | None]:
+        """Each probe's nearest people, best first, or None if its face is too poor to judge."""
+        with one_core() if len(probes) < _MANY_PROBES else nullcontext():
+            state, suppressed = self.refreshed(), marked_profile(probes, self._modules)
+            ranked: list[list[_Hit]] = [[] for _ in range(len(probes))]
+            shifts = score_shifts(self._modules, probes).tolist()
+            for profile in state.counts:
+                curve = self._calibration.curve(profile, state)
+                needed = {
+                    s: self._calibration.to_search(profile, state, fmr, s) for s in set(shifts)
+                }
+                protected = self._as_for(profile, probes, suppressed)
+                found = self._index.nearest(state.number(profile), protected, max(top, _RIVALS + 1))
+                for hits, own, shift in zip(found, ranked, shifts, strict=True):
+                    scores = [score for _, score in hits]
+                    rarities = (
+                        curve.rarity(np.array(scores)).tolist() if len(state.counts) > 1 else scores
+                    )
+                    own += [
+                        _Hit(rarity, person, round(score, 4), round(needed[shift], 4))
+                        for rarity, (person, score) in zip(rarities, hits, strict=True)
+                    ]
         return [
-            Match(reason=TOO_POOR, code=POOR_FACE)
-            if score_shift > UNJUDGEABLE
-            else _match(hits, top)
-            for hits, score_shift in zip(ranked, crowdings, strict=True)
+            None if shift > UNJUDGEABLE else sorted(hits, key=lambda hit: -hit.rarity)
+            for hits, shift in zip(ranked, shifts, strict=True)
         ]
 
     def _clears(self, score: float, probe: Array, profile: Profile, fmr: float) -> bool:
@@ -135,14 +169,18 @@ def checked_search(top: int, fmr: float | None) -> tuple[int, float]:
     return top, checked_rate(fmr, SEARCH_FMR)
 
 
-def _match(hits: list[_Hit], top: int) -> Match:
-    if not hits:
-        return Match()
-    hits.sort(key=lambda hit: -hit.rarity)
-    best = hits[0]
-    candidates: dict[str, Candidate] = {}
-    for hit in hits:  # someone tightened between two look-ups shows under both profiles
-        candidates.setdefault(hit.person, Candidate(hit.person, round(hit.score, 4)))
-    threshold = round(best.threshold, 4)
-    person = best.person if candidates[best.person].score >= threshold else None
-    return Match(person=person, candidates=tuple(candidates.values())[:top], threshold=threshold)
+def _fits(hits: list[_Hit] | None) -> Fits:
+    return {hit.person: hit.score for hit in hits or () if hit.score >= hit.threshold}
+
+
+def _match(hits: list[_Hit] | None, top: int, person: str | None) -> Match:
+    if hits is None:
+        return Match(reason=TOO_POOR, code=POOR_FACE)
+    # Someone who was tightened between two look-ups shows under both profiles.
+    candidates = {hit.person: Candidate(hit.person, hit.score) for hit in hits}
+    return Match(
+        person=person,
+        candidates=tuple(candidates.values())[:top],
+        threshold=hits[0].threshold if hits else None,
+        rivals=tuple(name for name in _fits(hits) if name != person),
+    )

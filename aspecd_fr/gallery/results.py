@@ -57,6 +57,8 @@ class Match:
     reason: str | None = None
     code: str | None = None
     threshold: float | None = None  # what the first candidate had to reach
+    rivals: tuple[str, ...] = ()
+    rotation: int = 0
 
 
 @dataclass(frozen=True)
