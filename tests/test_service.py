@@ -1,6 +1,7 @@
 """`serve`, as a real process on loopback."""
 
 import asyncio
+import base64
 import contextlib
 import io
 import json
@@ -21,6 +22,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from support import COMMAND, cli, process
+from urllib3 import encode_multipart_formdata
 
 from aspecd_fr import Gallery
 
@@ -28,6 +30,7 @@ pytest.importorskip("fastapi")
 gate = pytest.importorskip("aspecd_fr.service.gate")
 
 FULL, SEARCH = "full-token", "search-token"
+LOCAL_PAGE = "http://localhost:3000"
 TOKENS = {"ASPECD_FR_TOKEN": FULL, "ASPECD_FR_SEARCH_TOKEN": SEARCH}
 
 
@@ -79,7 +82,7 @@ def service(people, tmp_path_factory):
     with Gallery(gallery) as own:
         for name in ("p0", "p1", "p2"):
             own.enroll(name, people / name / "a.jpg")
-    with served(gallery) as running:
+    with served(gallery, "--cors", "HTTPS://Kiosk.example:443/", "--cors", LOCAL_PAGE) as running:
         yield running
         assert running.stop() == ""  # whatever the tests sent, nothing was logged
 
@@ -216,6 +219,109 @@ def test_each_failure_has_its_code(service, people):
     assert len(service("GET", "/people").json()["people"]) == 3
 
 
+def as_base64(path):
+    return base64.b64encode(path.read_bytes()).decode()
+
+
+def test_every_route_refuses_what_it_does_not_know_and_changes_nothing(service, people):
+    before, photo = service("GET", "/people").json(), as_base64(people / "p0/b.jpg")
+    valid = {"/verify": {"first": photo, "second": photo}, "PATCH": {"suppress": "age"}}
+    valid["POST"] = {"photo": photo}
+    paths = service("GET", "/openapi.json").json()["paths"] | {"/openapi.json": ["get"]}
+    for method, template in ((m.upper(), path) for path, own in paths.items() for m in own):
+        path, body = template.replace("{id}", "p0"), valid.get(template) or valid.get(method)
+        for query in ("?dry_run=true", "?dry_run=", "?dry_run"):
+            reply = service(method, path + query, json=body)
+            assert refusal(reply) == (422, "bad_input") and "'dry_run'" in reply.text
+        for options in (
+            {"json": (body or {}) | {"dry_run": None}},
+            {"data": "dry_run=true"},
+            {"files": {"dry_run": (None, "true")}},
+            {"files": {"dry_run": b"true"}},
+        ):
+            assert refusal(service(method, path, **options))[0] == 422, (method, path)
+    reply = service("PATCH", "/people/p0?suppress=age", json={"person": "p0"})
+    assert refusal(reply) == (422, "bad_input") and "JSON body" in reply.text
+    assert service("GET", "/people").json() == before
+
+
+def test_a_body_that_is_cut_short_enrols_nobody(service, people):
+    photo = people / "p3/a.jpg"
+    form, kind = encode_multipart_formdata({"photo": ("a", photo.read_bytes()), "suppress": "age"})
+    for lost in range(3, 130, 3):
+        reply = service("POST", "/people/n/photos", None, {"Content-Type": kind}, data=form[:-lost])
+        assert refusal(reply) == (400, "bad_request")
+    body = json.dumps({"photo": as_base64(photo), "suppress": "age"})
+    for lost in (1, 5, 30):
+        assert refusal(service("POST", "/people/n/photos", data=body[:-lost])) == (422, "bad_input")
+    assert refusal(service("GET", "/people/n")) == (404, "not_enrolled")
+    assert service("POST", "/people/n/photos", None, {"Content-Type": kind}, data=form[:-2]).ok
+    assert service("GET", "/people/n").json()["suppress"] == ["age"]
+    assert service("DELETE", "/people/n").ok
+
+
+def test_photos_in_json_give_the_same_replies(service, people):
+    content = (people / "p0/b.jpg").read_bytes()
+    expected = service("POST", "/search?top=2", data=content).json()
+    text = base64.b64encode(content).decode()
+    for photo in (
+        text,
+        f"data:image/jpeg;base64,{text}",
+        base64.encodebytes(content).decode(),
+        base64.urlsafe_b64encode(content).decode().rstrip("="),
+    ):
+        assert service("POST", "/search", json={"photo": photo, "top": 2}).json() == expected
+    assert service("POST", "/people/p0/verify", json={"photo": text, "face": None}).json()["match"]
+    pair = {"second": as_base64(people / "p1/a.jpg"), "first": text, "suppress": ["age"]}
+    assert service("POST", "/verify", json=pair).json()["match"] is False
+    photos = json.dumps([as_base64(photo) for photo in (people / "p3").iterdir()])
+    body = f'{{"photo": {photos}, "suppress": "age", "suppress": ["gender"], "replace": true}}'
+    assert len(service("POST", "/people/n/photos?suppress=ethnicity", data=body).json()) == 2
+    assert service("GET", "/people/n").json()["suppress"] == ["age", "ethnicity", "gender"]
+    assert service("DELETE", "/people/n").ok
+    for body, why in (
+        ({"photo": str(people / "p0/a.jpg")}, (422, "not_a_photo")),
+        ({"photo": "é"}, (422, "not_a_photo")),
+        ({"photo": 7}, (422, "not_a_photo")),
+        ({"photo": [text, text]}, (422, "no_photo")),
+        ({"image": text}, (422, "no_photo")),
+        ({"photo": text, "top": [2]}, (422, "bad_input")),
+        ({"photo": [[]] * 10_000}, (413, "too_large")),
+    ):
+        reply = service("POST", "/search", json=body)
+        assert refusal(reply) == why and len(reply.text) < 300
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=6),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("a"), inner),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=100)
+@given(body=st.dictionaries(st.sampled_from(["photo", "suppress", "face", "expires"]), JSON_VALUES))
+def test_malformed_json_is_the_clients_error(service, body):
+    reply = service("POST", "/people/n/photos", data=json.dumps({"photo": "AAAA"} | body))
+    assert refusal(reply)[0] == 422
+
+
+def preflight(service, origin):
+    asked = {"Origin": origin, "Access-Control-Request-Method": "DELETE"}
+    asked["Access-Control-Request-Headers"] = "authorization,content-type"
+    return service("OPTIONS", "/people/p0", "", asked)
+
+
+def test_only_the_named_origins_may_call_from_a_browser(service):
+    for origin in ("https://kiosk.example", LOCAL_PAGE):
+        allowed = preflight(service, origin)
+        refused = service("GET", "/people", "wrong", {"Origin": origin})
+        assert (allowed.status_code, refused.status_code) == (200, 401)
+        for reply in (allowed, refused):
+            assert reply.headers["Access-Control-Allow-Origin"] == origin
+    assert "Access-Control-Allow-Origin" not in preflight(service, "http://localhost:3001").headers
+
+
 PIECES = b"--b", b"--", b"\r\n", b'Content-Disposition: form-data; name="photo"', b"; filename=a"
 
 
@@ -316,6 +422,7 @@ def test_it_follows_other_processes_and_a_kill_loses_nothing(place, people):
 
     with served(place, env={"ASPECD_FR_TOKEN": ""}) as service:
         assert service.url.startswith("http://127.0.0.1:") and len(service.token) > 40
+        assert "Access-Control-Allow-Origin" not in preflight(service, LOCAL_PAGE).headers
         assert named("p0/b.jpg") is None
         cli("enroll", place, people / "p0/a.jpg", "--person", "Ada")
         assert named("p0/b.jpg") == "Ada"
@@ -348,6 +455,8 @@ def test_a_keyed_gallery_needs_its_key_and_a_stop_finishes_the_work_in_hand(tmp_
 def test_a_failed_start_leaves_no_gallery(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cli("serve", tmp_path / "g", "--port", taken.getsockname()[1]).refused("cannot listen")
+    for origin in ("kiosk.example", "https://kiosk.example/app", "https://*.example"):
+        cli("serve", tmp_path / "g", "--port", 0, "--cors", origin).refused("not an origin")
     cli("serve", tmp_path / "g", "--port", 70000).refused("65535")
     cli("serve", tmp_path / "g", "--port", 0, "--pack", tmp_path / "absent").refused("absent")
     for variable in TOKENS:

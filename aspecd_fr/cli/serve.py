@@ -22,16 +22,26 @@ if TYPE_CHECKING:
     "answer HTTP requests on a gallery, for clients with the token in ASPECD_FR_TOKEN",
     GALLERY,
     argument("--host", default="127.0.0.1", help="(default: 127.0.0.1, this machine only)"),
-    argument("--port", type=int, default=8000, metavar="N", help="(default: 8000; 0 is any)"),
+    argument(
+        "--port", type=int, default=8000, metavar="N", help="(default: 8000; 0 picks a free one)"
+    ),
+    argument(
+        "--cors",
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let browser pages from this origin call the service; may be repeated (default: none)",
+    ),
     *MODELS,
 )
 def serve(args: Namespace) -> int:
     require_extra("serve", "fastapi", "python_multipart", "uvicorn")
-    from aspecd_fr.service import server
+    from aspecd_fr.service import cors, server
     from aspecd_fr.service.backend import Backend
     from aspecd_fr.service.tokens import Tokens
 
     tokens = Tokens.from_environment()
+    origins = [cors.checked_origin(origin) for origin in args.cors]
     with (
         server.listen(args.host, args.port) as listener,
         _opened(args) as gallery,
@@ -39,7 +49,7 @@ def serve(args: Namespace) -> int:
     ):
         backend.warm_up()
         host, port = listener.getsockname()[:2]
-        app = server.application(backend, tokens)
+        app = server.application(backend, tokens, origins)
         server.run(app, listener, lambda: _announce(host, port, tokens, args.json))
     return DONE
 
@@ -59,9 +69,9 @@ def _announce(host: str, port: int, tokens: "Tokens", as_json: bool) -> None:
     progress.visible = False
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     if as_json:
-        emit({"url": url, "token": tokens.full if tokens.made else None})
+        emit({"url": url, "token": tokens.full if tokens.generated else None})
         return
-    if tokens.made:
+    if tokens.generated:
         show(f"ASPECD_FR_TOKEN is not set, so this run's token is {tokens.full}")
     show(f"Ready at {url}")
 

@@ -1,4 +1,4 @@
-"""The reply that a failure becomes."""
+"""Turning an error into a reply, with a status, a code and a message."""
 
 import sys
 import traceback
@@ -6,7 +6,6 @@ from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
-from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -49,11 +48,8 @@ def _explained(error: Exception) -> AspecdError:
     match error:
         case AspecdError():
             return error
-        case ValidationError() | RequestValidationError():
-            faults = (
-                f"{'.'.join(map(str, fault['loc'])) or 'the body'}: {fault['msg']}"
-                for fault in error.errors()[:5]
-            )
+        case ValidationError():
+            faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()[:5])
             return InputError("; ".join(faults))
         case ClientDisconnect():
             return InputError("the request was cut short", "bad_request")
@@ -63,7 +59,7 @@ def _explained(error: Exception) -> AspecdError:
 
 
 def _log(error: Exception, code: str) -> None:
-    """Without the error's message, which can hold a name."""
+    """Log where it happened, but not the error's message, which can hold a name."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     where = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     with suppress(OSError):  # the service goes on if nobody reads the log

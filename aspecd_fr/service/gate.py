@@ -1,4 +1,4 @@
-"""What every request passes first: the token, then the limits. No body is read before them."""
+"""Checking a request's token before its body is read, and its size and time while it arrives."""
 
 import asyncio
 from urllib.parse import unquote_to_bytes
@@ -11,7 +11,7 @@ from aspecd_fr.service.failures import reply_to
 from aspecd_fr.service.tokens import Tokens
 
 MAX_BODY = 64 << 20
-MAX_REQUESTS, MAX_HELD = 128, 512 << 20  # that are arriving, waiting or being worked on
+MAX_REQUESTS, MAX_HELD = 128, 512 << 20  # requests in progress, and the bytes of their bodies
 SECONDS_TO_UPLOAD = 120
 
 _OPEN_PATHS = "/health", "/openapi.json"
@@ -30,16 +30,22 @@ class Gate:
 
         try:
             if scope["path"] in _OPEN_PATHS:
-                await self._app(scope, receive, send_uncached)
+                await self._admit_without_token(scope, receive, send_uncached)
             else:
                 await self._admit(scope, receive, send_uncached)
         except Exception as error:  # the server would log its message
             await reply_to(error)(scope, receive, send_uncached)
 
+    async def _admit_without_token(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, scope["auth"] = Headers(scope=scope), False
+        if int(headers.get("content-length", 0)) or "transfer-encoding" in headers:
+            raise InputError("this route takes no body")
+        await self._app(scope, receive, send)
+
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, received = Headers(scope=scope), 0
         scope["auth"] = self._tokens.is_full(headers.get("authorization", ""))
-        _check_spelling(scope["raw_path"])
+        _require_utf8(scope["raw_path"])
         _check_size(int(headers.get("content-length", 0)))
         deadline = asyncio.get_running_loop().time() + SECONDS_TO_UPLOAD
 
@@ -75,8 +81,8 @@ def _check_size(size: int) -> None:
         raise InputError(f"the body is larger than the limit of {MAX_BODY >> 20} MiB", "too_large")
 
 
-def _check_spelling(raw_path: bytes) -> None:
-    """The server would turn every stray byte into one character, and so two ids into one."""
+def _require_utf8(raw_path: bytes) -> None:
+    """The server replaces every invalid byte by the same character, which could merge two ids."""
     try:
         unquote_to_bytes(raw_path).decode()
     except UnicodeDecodeError:

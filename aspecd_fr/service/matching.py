@@ -1,60 +1,58 @@
-"""The routes that both tokens may call."""
+"""The routes that search and verify, which both tokens may call."""
 
 from dataclasses import replace
-
-from fastapi import APIRouter, Request
 
 from aspecd_fr.errors import AspecdError, PhotoError
 from aspecd_fr.gallery.results import Match, Verification
 from aspecd_fr.service import schemas
 from aspecd_fr.service.backend import Backend
-from aspecd_fr.service.forms import Form
+from aspecd_fr.service.routing import Accepted, Call, Router
 from aspecd_fr.thresholds.rates import SEARCH_FMR
 
-_SEARCH, _CLAIM = Form(schemas.SearchOptions), Form(schemas.ClaimOptions)
-_PAIR = Form(schemas.PairOptions, ("first", "second"))
 
+def routes(backend: Backend) -> Router:
+    router, gallery = Router("matching"), backend.gallery
 
-def routes(backend: Backend) -> APIRouter:
-    router, gallery = APIRouter(tags=["matching"]), backend.gallery
-    matches, verdict = list[schemas.Match], schemas.Verification
-
-    @router.post("/search", response_model=matches, openapi_extra=_SEARCH.described())
-    async def search(request: Request) -> list[Match]:
+    @router.add("POST /search", Accepted(schemas.SearchOptions, ("photo",)), list[schemas.Match])
+    async def search(call: Call[schemas.SearchOptions]) -> list[Match]:
         """Name every face in a photo."""
-        (photo,), asked = await _SEARCH.read(request)
-        if not request.auth and (asked.fmr or 0) > SEARCH_FMR:
+        (photo,), options = call.photos, call.options
+        if not call.full_access and (options.fmr or 0) > SEARCH_FMR:
             raise AspecdError(f"this token may not raise fmr above {SEARCH_FMR}", "forbidden")
-        found = await backend.read(lambda: gallery.search(photo.content, asked.top, fmr=asked.fmr))
+        found = await backend.search(photo, options.top, options.fmr)
         if found[0].box is None:
             raise PhotoError(str(found[0].reason), found[0].code)
-        return [replace(m if request.auth else _named_only(m), photo=photo.name) for m in found]
+        shown = found if call.full_access else map(_without_other_candidates, found)
+        return [replace(match, photo=photo.name) for match in shown]
 
-    @router.post("/verify", response_model=verdict, openapi_extra=_PAIR.described())
-    async def verify(request: Request) -> Verification:
-        """Are two photos of one person?"""
-        (first, second), asked = await _PAIR.read(request)
+    @router.add(
+        "POST /verify", Accepted(schemas.PairOptions, ("first", "second")), schemas.Verification
+    )
+    async def verify(call: Call[schemas.PairOptions]) -> Verification:
+        """Check whether two photos show the same person."""
+        (first, second), options = call.photos, call.options.model_dump()
         result = await backend.read(
-            lambda: backend.verify(
-                first.content, second.content, suppress=asked.suppress, fmr=asked.fmr
-            )
+            lambda: backend.verify(first.content, second.content, **options), call.photos
         )
         return replace(result, first=first.name, second=second.name)
 
-    @router.post(
-        "/people/{id:path}/verify", response_model=verdict, openapi_extra=_CLAIM.described()
+    @router.add(
+        "POST /people/{id:path}/verify",
+        Accepted(schemas.ClaimOptions, ("photo",)),
+        schemas.Verification,
     )
-    async def verify_person(id: str, request: Request) -> Verification:
-        """Is this that person?"""
-        (photo,), asked = await _CLAIM.read(request)
+    async def verify_person(call: Call[schemas.ClaimOptions]) -> Verification:
+        """Check whether a photo shows an enrolled person."""
+        (photo,), options = call.photos, call.options.model_dump()
         result = await backend.read(
-            lambda: gallery.verify(id, photo.content, face=asked.face, fmr=asked.fmr)
+            lambda: gallery.verify(call.person, photo.content, **options), call.photos
         )
         return replace(result, second=photo.name)
 
     return router
 
 
-def _named_only(match: Match) -> Match:
-    """The other candidates would list the gallery to a token that may not."""
-    return replace(match, candidates=match.candidates[:1] if match.person else ())
+def _without_other_candidates(match: Match) -> Match:
+    """People below the threshold would let the search token list the gallery."""
+    named = tuple(each for each in match.candidates if each.person == match.person)
+    return replace(match, candidates=named)

@@ -3,47 +3,54 @@
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from aspecd_fr.gallery import results
 from aspecd_fr.gallery.matching import MAX_TOP
-from aspecd_fr.service.forms import Strict
 
 _Rate = Annotated[float | None, Field(gt=0, lt=1, description="the false match rate")]
 _Face = Annotated[int | None, Field(ge=1, description="the Nth face from the left")]
-_Suppress = Annotated[str | None, Field(description="attributes to remove, as in gender,age")]
+_Suppress = Annotated[
+    str | list[str] | None, Field(description="attributes to remove, as in gender,age")
+]
 
 
-class SearchOptions(Strict):
-    top: int = Field(5, ge=1, le=MAX_TOP, description="candidates a face")
+class Options(BaseModel):
+    """Those of a route that takes none, and the base of all others."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class SearchOptions(Options):
+    top: int = Field(5, ge=1, le=MAX_TOP, description="how many candidates to list for each face")
     fmr: _Rate = None
 
 
-class ClaimOptions(Strict):
+class ClaimOptions(Options):
     face: _Face = None
     fmr: _Rate = None
 
 
-class PairOptions(Strict):
+class PairOptions(Options):
     suppress: _Suppress = None
     fmr: _Rate = None
 
 
-class EnrolOptions(Strict):
+class EnrolOptions(Options):
     suppress: _Suppress = None
-    replace: bool = Field(False, description="in place of the person's earlier photos")
+    replace: bool = Field(False, description="discard the person's earlier photos")
     face: _Face = None
     expires: str | None = Field(None, description="the last day, as in 2031-12-31, or never")
 
 
-class PageOptions(Strict):
+class PageOptions(Options):
     start: int = Field(0, ge=0, lt=2**31, description="the `next` of the page before")
     limit: int = Field(100, ge=1, le=1000)
 
 
-class Change(Strict):
+class Change(Options):
     person: str | None = Field(None, description="the new id")
-    suppress: str | list[str] | None = Field(None, description="attributes to remove too")
+    suppress: _Suppress = None
 
 
 class Person(BaseModel):
@@ -71,7 +78,7 @@ class Error(BaseModel):
 
 
 def _line(result: type, **more: Any) -> Any:
-    """A command's JSON line, which for a photo has no `row`."""
+    """The model of a command's JSON line. A result for a photo has no `row`."""
     own: dict[str, Any] = {
         field.name: (field.type, ...) for field in fields(result) if field.name != "row"
     }

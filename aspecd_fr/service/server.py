@@ -3,54 +3,63 @@
 import logging
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from aspecd_fr import __version__
 from aspecd_fr.errors import InputError
-from aspecd_fr.service import matching, people, schemas
+from aspecd_fr.service import cors, matching, people, schemas
 from aspecd_fr.service.backend import Backend
+from aspecd_fr.service.connections import TimedProtocol
 from aspecd_fr.service.failures import reply_to
 from aspecd_fr.service.gate import Gate
+from aspecd_fr.service.routing import Accepted, Call, Router
 from aspecd_fr.service.tokens import Tokens
 
 _SECONDS_TO_STOP = 30
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    statuses: {"model": schemas.Error, "description": "A failure"} for statuses in ("4XX", "5XX")
-}
 
 
-def application(backend: Backend, tokens: Tokens) -> FastAPI:
+def application(backend: Backend, tokens: Tokens, origins: Sequence[str] = ()) -> ASGIApp:
     app = FastAPI(
         title="aspecd-fr",
         version=__version__,
-        docs_url=None,  # these two pages load scripts from the internet
-        redoc_url=None,
+        openapi_url=None,  # this also removes /docs, which loads scripts from the internet
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+        exception_handlers={HTTPException: _refuse},
         # A trace holds the path, and so a name.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(Gate, tokens=tokens)
-    for router in (matching.routes(backend), people.routes(backend)):
-        app.include_router(router, responses=_ERRORS)
-
-    @app.get("/health", responses=_ERRORS, openapi_extra={"security": []})
-    async def health() -> schemas.Health:
-        """The models are loaded, and requests are being answered."""
-        return schemas.Health()
-
-    description = app.openapi()  # which FastAPI keeps, and serves
+    for router in (matching.routes(backend), people.routes(backend), _open_routes(app)):
+        app.include_router(router.routes)
+    description = app.openapi()  # FastAPI keeps this, with the changes below
     description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     description["security"] = [{"token": []}]
-    return app
+    description["paths"]["/health"]["get"]["security"] = []
+    del description["paths"]["/openapi.json"]
+    return cors.allowing(app, origins) if origins else app
+
+
+def _open_routes(app: FastAPI) -> Router:
+    router = Router("service")
+
+    @router.add("GET /health", Accepted(schemas.Options), schemas.Health)
+    async def health(_: Call[schemas.Options]) -> schemas.Health:
+        """Check that the models are loaded and requests are being answered."""
+        return schemas.Health()
+
+    @router.add("GET /openapi.json", Accepted(schemas.Options), None)
+    async def openapi(_: Call[schemas.Options]) -> dict[str, Any]:
+        return app.openapi()
+
+    return router
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -65,12 +74,12 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(app: FastAPI, listener: socket.socket, ready: Callable[[], None]) -> None:
-    """Until SIGINT or SIGTERM, after which the requests in hand are still answered."""
+def run(app: ASGIApp, listener: socket.socket, ready: Callable[[], None]) -> None:
+    """Serve until SIGINT or SIGTERM, and then finish the requests that have begun."""
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes bad uploads
     config = uvicorn.Config(
         app,
-        http="h11",  # which limits the size of headers
+        http=TimedProtocol,  # based on h11, which also limits the size of headers
         ws="none",
         lifespan="off",
         access_log=False,  # a path holds a name

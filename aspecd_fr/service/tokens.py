@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""The two bearer tokens: one with full access, and one that may only search and verify."""
 
 import os
 import secrets
@@ -14,17 +14,17 @@ FULL, SEARCH = "ASPECD_FR_TOKEN", "ASPECD_FR_SEARCH_TOKEN"
 class Tokens:
     full: str = field(repr=False)
     search: str = field(repr=False)  # may search and verify; empty if there is none
-    made: bool  # the full one was not given, and so must be shown
+    generated: bool  # the full one was not given, so it must be shown to the user
 
     @classmethod
     def from_environment(cls) -> Self:
         full, search = _read(FULL), _read(SEARCH)
         if full and full == search:
             raise InputError(f"{SEARCH} must differ from {FULL}, or it could change people")
-        return cls(full or secrets.token_urlsafe(32), search, made=not full)
+        return cls(full or secrets.token_urlsafe(32), search, generated=not full)
 
     def is_full(self, authorization: str) -> bool:
-        """False for the search token. Any other is refused."""
+        """True for the full token and False for the search token. Any other raises an error."""
         scheme, _, token = authorization.partition(" ")
         given = token.strip().encode()
         for known, full in ((self.full, True), (self.search, False)):
