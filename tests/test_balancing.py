@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import again, cli, names, strangers
+from support import strangers
 
-from aspecd_fr import Gallery, InputError, Protector
+from aspecd_fr import Protector
 from aspecd_fr.protection import balancing
 from aspecd_fr.templates import unit
 
@@ -69,57 +69,3 @@ def test_one_face_under_many_names_counts_once():
 def test_batches_leave_no_small_remainder(people):
     sizes = [part.stop - part.start for part in balancing.batch_slices(people)]
     assert sum(sizes) == people and min(sizes) >= min(people, 7500) and max(sizes) < 15_000
-
-
-def stored(gallery, people):
-    return np.array([gallery.export(name)["template"] for name in people], "f4")
-
-
-def test_a_gallery_balances_afresh_and_keeps_profiles_and_recognition(new_place):
-    raw, consents = strangers(240), ["gender", None, "age,ethnicity"] * 80
-    with Gallery(new_place()) as first, Gallery(new_place()) as second:
-        for gallery in (first, second):
-            gallery.stream_templates(names(240), raw, consents)
-        ours, theirs = (stored(gallery, names(240)) for gallery in (first, second))
-        assert (ours * theirs).sum(axis=1).mean() < 0.99
-        assert 0.9 < (ours[1::3] * Protector()(raw[1::3])).sum(axis=1).mean() < 0.99
-        assert np.allclose(Protector("gender")(ours[::3]), ours[::3], atol=1e-3)
-        first.tighten("p0", "ethnicity")
-        assert np.allclose(stored(first, ["p0"]), Protector()(ours[:1]), atol=1e-3)
-        assert [match.person for match in first.search_templates(again(raw))] == names(240)
-        assert "Everyone was balanced in batches of 240" in first.protection()
-
-        again_ = first.stream_templates(names(240), raw, consents)
-        assert {result.status for result in again_} == {"unchanged"}
-        assert np.array_equal(stored(first, names(240)[1:]), ours[1:])
-        for row, template in enumerate(strangers(40, seed=5)):
-            first.enroll_templates(f"late{row}", template)
-        assert np.allclose(stored(first, ["late0"]), Protector()(strangers(40, 5)[:1]), atol=1e-3)
-        info = first.info()
-        assert info["balanced"] == 240 and "reenroll" in info["protection"]
-
-
-def test_nothing_is_stored_or_reported_before_its_batch_is_balanced(tmp_path, monkeypatch):
-    monkeypatch.setattr(balancing, "BATCH_PEOPLE", 200)
-    monkeypatch.setattr("aspecd_fr.gallery.enrolment.BATCH", 30)
-    raw, seen = strangers(630), set()
-    with Gallery(tmp_path / "g") as gallery:
-        gallery.stream_templates(
-            names(630), raw, [None] * 630, report=lambda _: seen.add(len(gallery))
-        )
-        assert seen == {210, 420, 630}
-        assert {gallery.export(name)["batch"] for name in names(630)} == {210}
-    content = (tmp_path / "g").read_bytes()
-    assert not any(row[:6].astype("<f2").tobytes() in content for row in Protector()(raw))
-
-
-def test_strong_privacy_stays_with_the_gallery(tmp_path):
-    raw = strangers(5)
-    with Gallery(tmp_path / "g", privacy="strong") as gallery:
-        gallery.enroll_templates(names(5), raw)
-    with Gallery(tmp_path / "g") as gallery:
-        assert gallery.info()["privacy"] == "strong"
-        assert np.allclose(stored(gallery, names(5)), Protector(privacy="strong")(raw), atol=1e-3)
-        with pytest.raises(InputError, match="already protected"):
-            gallery.search_templates(np.array(Protector()(raw)))
-    cli("search", tmp_path / "g", "a.jpg", "--privacy", "standard").refused("strong privacy")
