@@ -28,6 +28,16 @@ def installed_folder(recogniser: Recogniser) -> Path:
     return home() / "modules" / recogniser.digest
 
 
+def is_shipped(recogniser: Recogniser, method: str) -> bool:
+    return bool(recogniser.pack) and (SHIPPED / recogniser.name / f"{method}{SUFFIX}").is_file()
+
+
+def checked_privacy(privacy: str | None) -> str | None:
+    if privacy not in (None, *PRIVACIES):
+        raise InputError(f"privacy is light, standard or strong, not {privacy!r}")
+    return privacy
+
+
 def modules_for_pack(
     pack: StrPath | None,
     method: str | None,
@@ -54,7 +64,7 @@ def modules_for(
         found = named_modules(modules, method, privacy)
         found.recogniser.require_among(recognisers, f"the modules in {modules} are")
         return found
-    method, level = method or DEFAULT_METHOD, _checked(privacy) or DEFAULT_PRIVACY
+    method, level = method or DEFAULT_METHOD, checked_privacy(privacy) or DEFAULT_PRIVACY
     for recogniser in recognisers:
         for folder in (installed_folder(recogniser), SHIPPED / recogniser.name):
             path = _file_with_level(folder, method, level)
@@ -71,7 +81,7 @@ def modules_for(
 
 def named_modules(place: StrPath, method: str | None, privacy: str | None = None) -> ModuleSet:
     """From a file, or a folder that `train` wrote. With no `privacy`, at the level they have."""
-    path, privacy = expand_user(place), _checked(privacy)
+    path, privacy = expand_user(place), checked_privacy(privacy)
     if place == "0.1" and not path.exists():
         raise ModulesError(_RELEASE_0_1, "no_modules")
     if path.is_dir():
@@ -105,12 +115,6 @@ def shipped_signatures(recogniser: Recogniser) -> dict[str, Array]:
         if (signature := module_file.signature_in(path)) is not None:
             found[words] = signature
     return found
-
-
-def _checked(privacy: str | None) -> str | None:
-    if privacy not in (None, *PRIVACIES):
-        raise InputError(f"privacy is light, standard or strong, not {privacy!r}")
-    return privacy
 
 
 def _file_in(folder: Path, method: str | None, privacy: str | None) -> Path:

@@ -9,7 +9,7 @@ from aspecd_fr.batching import cores, one_core
 from aspecd_fr.methods.registry import DEFAULT_METHOD
 from aspecd_fr.packs import Recogniser, onnx_files, pack_folder
 
-_FACES = 113_000  # FairFace's 86,744 training photos, and the spoilt copies of some
+FACES = 113_000  # FairFace's 86,744 training photos, and the spoilt copies of some
 _KNOWN_MEGABYTES = {"w600k_mbf": 14, "w600k_r50": 174}
 # Work is counted in the GFLOP of a matrix product that takes as long. A recogniser's grows with
 # its size on disk. `benchmarks/training_rehearsal.py` sets the estimate beside a real run.
@@ -34,7 +34,7 @@ def training_seconds(recogniser: Recogniser, pack: str) -> float:
     """A rough time to train on FairFace without a GPU, not counting the download."""
     sizes = (path.stat().st_size / 1e6 for path in onnx_files(pack_folder(pack)))
     megabytes = _KNOWN_MEGABYTES.get(recogniser.name) or max(sizes, default=0)
-    embedding = _FACES * (_GFLOP_TO_DETECT + _GFLOP_A_MEGABYTE * megabytes)
+    embedding = FACES * (_GFLOP_TO_DETECT + _GFLOP_A_MEGABYTE * megabytes)
     return (embedding / min(cores(), _MOST_USEFUL_CORES) + _GFLOP_TO_FIT) / _gflops_of_a_core()
 
 

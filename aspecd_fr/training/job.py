@@ -1,134 +1,149 @@
-"""What `aspecd-fr train` does with each kind of input, and where the result goes."""
+"""`train`: from photos or labelled templates to a module file and its card."""
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from aspecd_fr.errors import InputError, ModulesError
-from aspecd_fr.methods.contract import Extending, LabelledTemplates
-from aspecd_fr.methods.registry import DEFAULT_METHOD, find_method
-from aspecd_fr.names import ATTRIBUTES, DEFAULT_SUPPRESS, attributes
-from aspecd_fr.packs import DEFAULT_PACK, Recogniser, pack_name, possible_recognisers
+from aspecd_fr import progress as progress_module
+from aspecd_fr.files import StrPath, expand_user
+from aspecd_fr.methods.registry import DEFAULT_METHOD
+from aspecd_fr.names import Profile, Suppress, attributes
 from aspecd_fr.progress import say
 from aspecd_fr.protection import module_file
-from aspecd_fr.protection.catalogue import installed_folder, modules_for
-from aspecd_fr.protection.checking import checked_rows
-from aspecd_fr.protection.module_set import PRIVACIES, ModuleSet
-from aspecd_fr.readers.template_files import load_raw
-from aspecd_fr.templates import Protected
-from aspecd_fr.training.labels import read_labelled
-from aspecd_fr.training.train import Training, extend, fit_options, people_needed, train
-
-_NO_ADAPTING = (
-    "modules are not adapted to a site's own people, since that gives their classes away. Enrol "
-    "them together instead (`aspecd-fr enroll`, or `reenroll` for a gallery that exists): a batch "
-    "is balanced, which hides more and needs no training"
-)
+from aspecd_fr.protection.catalogue import checked_privacy, installed_folder
+from aspecd_fr.protection.module_set import ModuleSet
+from aspecd_fr.templates import Array
+from aspecd_fr.training.card import write_card
+from aspecd_fr.training.request import TrainingRequest
+from aspecd_fr.training.train import Training
 
 
 @dataclass(frozen=True)
-class TrainingJob:
-    """The command's options."""
+class TrainingResult:
+    """What `train` made.
 
-    templates: str | None = None
-    labels: str | None = None
-    photos: str | None = None
-    dataset: str | None = None
-    suppress: str | None = None
-    method: str | None = None
-    privacy: str | None = None
-    modules: str | None = None
-    pack: str | None = None
-    recogniser: str | None = None
-    encoding: str | None = None
-    device: str = "auto"
-    seed: int = 0
-    strength: float = 1.0
+    Attributes:
+        modules: The module file. Pass it as `modules=`, unless it was installed.
+        card: A Markdown file that gives the data, the command and the thresholds.
+        recogniser: The name of the recogniser that the modules are for.
+        profiles: Each combination of attributes that they can suppress.
+        privacies: The levels of privacy that the file holds.
+        training: The fitted modules and the templates that they were fitted to, in memory.
+    """
 
-    def run(self, installing: bool) -> Iterator[Training]:
-        """Modules for the privacy that was named, or else for each."""
-        if (self.photos and self.dataset) or (self.templates and not self.labels):
-            raise InputError(_NO_ADAPTING, code="no_adapting")
-        if bool(self.templates) == bool(self.photos or self.dataset):
-            raise InputError("train takes labelled templates, a data set or photos, and only one")
-        if not self.templates and (self.labels or self.recogniser):
-            raise InputError("labels and the name of a recogniser go with templates")
-        method = find_method(self.method or DEFAULT_METHOD)
-        options = fit_options(self.seed, self.device, self.strength)  # fails before the long part
-        faces, recogniser = self._from_templates() if self.templates else self._from_photos()
-        varied = {n: column for n, column in faces.labels.items() if len(set(column) - {""}) > 1}
-        faces, wanted = replace(faces, labels=varied), self._wanted(list(varied))
-        few = faces.size < people_needed(self.method or DEFAULT_METHOD, faces.templates.shape[1])
-        partial = not set(DEFAULT_SUPPRESS) <= set(wanted)
-        base = self._existing(recogniser, self.method, self.privacy)
-        new = base and not set(wanted) <= set(base.strictest)
-        extending = isinstance(method, Extending) and new and (few or partial)
-        if installing and partial and not extending:
-            raise InputError(
-                f"installed modules serve every command, so they must know "
-                f"{' and '.join(DEFAULT_SUPPRESS)}; write these to a folder instead",
-                code="needs_out",
-            )
-        for privacy in [self.privacy] if self.privacy else PRIVACIES:
-            if not extending:
-                name = self.method or DEFAULT_METHOD
-                yield train(faces, wanted, name, recogniser, options, privacy)
-            elif base := self._existing(recogniser, self.method, privacy):
-                yield extend(faces, wanted, base)
-
-    def _wanted(self, labelled: Sequence[str]) -> Sequence[str]:
-        usual = [name for name in ATTRIBUTES if name in labelled]
-        if not (wanted := attributes(self.suppress) if self.suppress else usual):
-            raise InputError("there is nothing to suppress; name columns of labels", "no_attribute")
-        return wanted
-
-    def _from_templates(self) -> tuple[LabelledTemplates, Recogniser]:
-        assert self.templates and self.labels
-        raw, named = load_raw(self.templates), self.recogniser
-        recogniser = Recogniser.named(named) if named else possible_recognisers(self.pack)[0]
-        if recogniser.pack and raw.shape[-1] != 512:
-            raise InputError(
-                f"these templates have {raw.shape[-1]} values, unlike those of {recogniser.name}",
-                code="unnamed_recogniser",
-            )
-        known = self._existing(recogniser, None, None)
-        if known and isinstance(checked_rows(raw, known), Protected):
-            raise InputError(f"{self.templates} is already protected, and this needs raw templates")
-        wanted = attributes(self.suppress) if self.suppress else ()
-        return read_labelled(raw, self.labels, wanted, self.encoding), recogniser
-
-    def _from_photos(self) -> tuple[LabelledTemplates, Recogniser]:
-        from aspecd_fr.faces.engine import load_engine
-        from aspecd_fr.training.fairface import load_fairface
-        from aspecd_fr.training.own_photos import label_photos
-
-        engine = load_engine(self.pack, self.device)
-        if self.dataset:
-            return load_fairface(self.dataset, engine), engine.recogniser
-        if self._existing(engine.recogniser, None, None):
-            raise InputError(_NO_ADAPTING, code="no_adapting")
-        labeller = load_engine(pack_name(None) if self.pack else DEFAULT_PACK, self.device)
-        modules = modules_for([labeller.recogniser], None, None, DEFAULT_PACK)
-        faces = label_photos(self.photos or "", engine, labeller, modules, self.method)
-        return faces, engine.recogniser
-
-    def _existing(
-        self, recogniser: Recogniser, method: str | None, privacy: str | None
-    ) -> ModuleSet | None:
-        try:
-            found = modules_for([recogniser], method, self.modules, pack_name(self.pack), privacy)
-        except ModulesError:
-            if self.modules and privacy != "strong":
-                raise
-            return None
-        return found.locked(None) if found.lock else found
+    modules: Path
+    card: Path
+    recogniser: str
+    profiles: tuple[Profile, ...]
+    privacies: tuple[str, ...]
+    training: Training = field(repr=False)
 
 
-def save_modules(modules: ModuleSet, out: str | None) -> Path:
+def train(
+    templates: StrPath | Array | None = None,
+    *,
+    labels: StrPath | None = None,
+    dataset: StrPath | None = None,
+    photos: StrPath | Sequence[StrPath] = (),
+    out: StrPath | None = None,
+    suppress: Suppress | None = None,
+    method: str | None = None,
+    privacy: str | None = None,
+    modules: StrPath | None = None,
+    pack: StrPath | None = None,
+    recogniser: str | None = None,
+    encoding: str | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    strength: float = 1.0,
+    credit: str | None = None,
+    progress: bool = False,
+) -> TrainingResult:
+    """Make modules for another recogniser, or add an attribute to the modules that exist.
+
+    Give either `templates` with `labels`, or photos: `dataset`, `photos` or both. A run on photos
+    keeps encrypted checkpoints, so the same call resumes it. Do not train on the people whom you
+    enrol.
+
+    Args:
+        templates: Raw templates, as a `.npy` file or an array with one in each row.
+        labels: A table with a row for each template: `person`, and a column for each attribute.
+        dataset: `"fairface"` to download FairFace, or a folder that holds it.
+        photos: Further folders of faces, each a population of its own. A model supplies the labels
+            that a `labels.csv` in the folder does not give.
+        out: The folder to write to. By default the modules are installed, and every later call
+            finds them by their recogniser.
+        suppress: The attributes to fit. The default is those of ethnicity, gender and age that
+            are labelled.
+        method: `"transport"` (the default), `"aspecd"` or a plugin's.
+        privacy: The level that applies when these modules are named without one. The file holds
+            all the levels.
+        modules: The modules to add an attribute to. The default is the recogniser's own.
+        pack: The InsightFace pack, or the ONNX file, whose recogniser the modules are for.
+        recogniser: A name for the maker of `templates`, if that was no pack.
+        encoding: That of a table which is not UTF-8.
+        device: `"auto"`, `"cpu"` or `"cuda"`.
+        seed: The same seed and data give the same file on one machine.
+        strength: A larger value hides more at every level, and misses more genuine pairs.
+        credit: The data's credits and terms, for the card.
+        progress: Whether to show progress on stderr.
+
+    Returns:
+        The paths of the module file and its card, and what the modules can suppress.
+
+    Raises:
+        InputError: The data is unusable, or of too few people, or could not be downloaded.
+        PackError: The pack is missing or damaged.
+        AspecdError: An optional dependency is missing. The message says how to install it.
+
+    Example:
+        For InsightFace's default pack, call `train(pack="buffalo_l", dataset="fairface")`. This
+        quicker example fits to made-up templates:
+
+        >>> raw = np.random.default_rng(0).normal(size=(1200, 32))
+        >>> with open("labels.csv", "w") as file:
+        ...     print("person,gender", *(f"{n},{'fm'[n % 2]}" for n in range(1200)),
+        ...           sep="\\n", file=file)
+        >>> made = aspecd_fr.train(raw, labels="labels.csv", recogniser="toy", out="toy-modules")
+        >>> made.modules.name, made.profiles
+        ('transport.safetensors', (('gender',),))
+    """
+    request = TrainingRequest(
+        templates=templates,
+        labels=labels,
+        pack=pack,
+        dataset=dataset,
+        photos=(photos,) if isinstance(photos, str | os.PathLike) else tuple(photos or ()),
+        suppress=attributes(suppress) if suppress else (),
+        method=method or DEFAULT_METHOD,
+        privacy=checked_privacy(privacy),
+        modules=modules,
+        recogniser=recogniser,
+        encoding=encoding,
+        device=device,
+        seed=seed,
+        strength=strength,
+        out=expand_user(out) if out else None,
+    )
+    with _showing(progress):
+        training, credits = request.run()
+        made = training.modules.at_privacy(privacy or training.modules.privacy)
+        path = save_modules(made, request.out)
+    credit = " ".join(filter(None, [credits, credit])) or "the operator's own."
+    card = path.with_suffix(".md")
+    card.write_text(write_card(training, request.command(), credit), encoding="utf-8")
+    profiles = tuple(made.profiles)
+    return TrainingResult(path, card, made.recogniser.name, profiles, made.privacies, training)
+
+
+def save_modules(modules: ModuleSet, out: StrPath | None) -> Path:
     """Without `out`, install them. Earlier ones are kept: templates may depend on them."""
     folder = Path(out) if out else installed_folder(modules.recogniser)
-    strong = ".strong" if modules.privacies == ("strong",) else ""
-    path = folder / f"{modules.method}{strong}{module_file.SUFFIX}"
+    # The strong modules of release 0.2.0, once extended, stay beside the standard ones.
+    level = ".strong" if modules.privacies == ("strong",) else ""
+    path = folder / f"{modules.method}{level}{module_file.SUFFIX}"
     if path.exists() and not module_file.holds(path, modules):
         kept = folder / "replaced" / f"{path.stat().st_mtime_ns}-{path.name}"
         kept.parent.mkdir(exist_ok=True)
@@ -137,3 +152,13 @@ def save_modules(modules: ModuleSet, out: str | None) -> Path:
     module_file.save(modules, path)
     path.chmod(0o644)  # modules hold nobody's template, and other accounts may run the app
     return path
+
+
+@contextmanager
+def _showing(wanted: bool) -> Iterator[None]:
+    before = progress_module.visible
+    progress_module.visible |= wanted
+    try:
+        yield
+    finally:
+        progress_module.visible = before

@@ -9,7 +9,7 @@ from aspecd_fr.errors import InputError, ModulesError
 from aspecd_fr.files import StrPath
 from aspecd_fr.methods.contract import Classifying, LabelledTemplates
 from aspecd_fr.names import ATTRIBUTES, label
-from aspecd_fr.numeric.people import guess_people, sum_by
+from aspecd_fr.numeric.people import sum_by
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.readers.tables import read_table
 from aspecd_fr.templates import Array, Matrix, check_templates, unit
@@ -50,14 +50,6 @@ def read_labelled(
     )
     people = np.array(table.people())
     return LabelledTemplates(unit_rows(templates), people, labels, sources, damage)
-
-
-def model_labelled(templates: Matrix, modules: ModuleSet) -> LabelledTemplates:
-    """Attributes as the modules see them, and people by likeness."""
-    check_templates(templates, modules.length)
-    people = guess_people(templates)
-    labels = guessed_labels(templates, people, modules)
-    return LabelledTemplates(templates, people.astype(str), labels, np.full(len(templates), ""))
 
 
 def guessed_labels(templates: Matrix, people: Array, modules: ModuleSet) -> dict[str, Array]:

@@ -1,0 +1,1 @@
+"""Photos to train on, and how they become labelled templates."""
