@@ -1,7 +1,8 @@
 """Write the templates that the shipped modules are fitted to. Usage: training_set.py DATA OUT
 
-DATA has templates/w600k_mbf/train.{npy,csv}, and FairFace's aligned faces in crops/. OUT.npy and
-OUT.csv are those templates, with FairFace's children and its adults spoilt.
+DATA has templates/w600k_mbf/{train,more}.{npy,csv}, and FairFace's aligned faces in crops/. OUT.npy
+and OUT.csv hold those templates, FairFace's children, and spoilt copies of its adults. That is the
+table which `aspecd-fr train --dataset fairface --photos DIR` builds in memory from photos.
 """
 
 import csv
@@ -15,10 +16,10 @@ import numpy as np
 
 from aspecd_fr.faces.engine import load_engine
 from aspecd_fr.readers.tables import write_table
+from aspecd_fr.training.sources.fairface import fairface_sample
 from aspecd_fr.training.spoiling import KINDS, dealt, spoil
 
 COLUMNS = ["person", "gender", "ethnicity", "age", "source", "damage"]
-SOURCES = {"0-2": "fairface babies", "3-9": "fairface children", "10-19": "fairface children"}
 data, out = map(Path, sys.argv[1:])
 
 
@@ -37,14 +38,18 @@ def crop(row):
     return cv2.imdecode(content, cv2.IMREAD_COLOR)
 
 
-embed, crops = load_engine().embed, rows_of(data / "crops/train.csv")
-rows = rows_of(data / "templates/w600k_mbf/train.csv")
-templates = list(np.load(data / "templates/w600k_mbf/train.npy"))
-for row in crops:
-    if row["age"] in SOURCES:
-        rows.append(row | {"age": "under 30", "source": SOURCES[row["age"]]})
+embed, rows, templates, by_person = load_engine().embed, [], [], {}
+for name in ("train", "more"):
+    rows += rows_of(data / f"templates/w600k_mbf/{name}.csv")
+    templates += list(np.load(data / f"templates/w600k_mbf/{name}.npy"))
+for row in rows_of(data / "crops/train.csv"):
+    sample = fairface_sample(b"", row["gender"], row["ethnicity"], row["age"])
+    if sample.population == "fairface":  # an adult, whose template is there already
+        by_person[row["person"]] = row
+    else:
+        rows.append(row | {**sample.labels, "source": sample.population})
         templates += embed([crop(row)])
-adults = list({row["person"]: row for row in crops if row["age"] not in SOURCES}.values())
+adults = list(by_person.values())
 for number, kind in dealt(len(adults), KINDS):
     rows.append({"person": adults[number]["person"], "source": "fairface", "damage": str(kind)})
     templates += embed([spoil(crop(adults[number]), kind)])

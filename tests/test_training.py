@@ -42,7 +42,7 @@ def test_any_attribute_of_any_recogniser(tmp_path):
     first = (tmp_path / "m" / "transport.safetensors").read_bytes()
     assert twin.modules.read_bytes() == first
     assert (
-        "aspecd-fr train fit.npy --labels fit.csv --suppress glasses,gender --recogniser toy --out m"
+        "aspecd-fr train fit.npy --labels fit.csv --suppress glasses,gender --recogniser toy"
         in (tmp_path / "m" / "transport.md").read_text()
     )
     others = np.load(labelled_set(tmp_path, "other", 1000, 1)[0])
