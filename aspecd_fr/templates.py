@@ -17,31 +17,68 @@ _MIXTURE: Mark = "", ()  # which no modules accept
 
 
 class Protected(np.ndarray[Any, np.dtype[np.float32]]):
-    """Protected templates, marked with the modules and the profile that made them.
+    """A NumPy array of protected templates that remembers how they were protected.
 
-    The mark survives slicing, scaling, stacking and pickling, and `np.asarray` drops it. Whatever
-    also takes in other templates is marked as a mixture.
+    A `Protector`, the drop-in and `protect_batch` return these. Use one as any other array. The
+    mark lets the package see that it need not protect these templates again. It survives slicing,
+    scaling, averaging and stacking. An array that also takes in other templates is marked as a
+    mixture, and is accepted only if its values show that all of it is protected.
+
+    `np.asarray` drops the mark. So does pickling, for the default method: the pickle then loads
+    without this package, and the templates are recognised by their values instead.
+
+    Attributes:
+        suppress: The attributes that were removed.
+        modules: A digest of the modules and the key that made the templates.
+
+    Example:
+        >>> protected = aspecd_fr.Protector("gender")(np.load("raw.npy"))
+        >>> protected[0].suppress
+        ('gender',)
     """
 
     _mark: list[Mark]  # views share it, since writing to one changes the others
     _length: int  # of a template
+    _recognisable: bool
 
     @classmethod
-    def mark(cls, values: Array, modules: str, suppress: tuple[str, ...]) -> "Protected":
+    def mark(
+        cls, values: Array, modules: str, suppress: tuple[str, ...], recognisable: bool = False
+    ) -> "Protected":
+        """Mark templates that are already protected. Apps have no need to call this.
+
+        Args:
+            values: The templates, which are not copied.
+            modules: The digest of the modules that protected them.
+            suppress: The attributes that were removed.
+            recognisable: Whether the modules can tell all that from the values alone.
+
+        Returns:
+            A marked view of `values`.
+
+        Example:
+            >>> made = aspecd_fr.Protector("gender")(np.load("raw.npy"))
+            >>> aspecd_fr.Protected.mark(np.array(made), made.modules, made.suppress).suppress
+            ('gender',)
+        """
         marked = values.view(cls)
         marked._mark, marked._length = [(modules, suppress)], values.shape[-1]
+        marked._recognisable = recognisable
         return marked
 
     @property
     def modules(self) -> str:
+        """A digest of the modules and the key; empty for a mixture."""
         return self._mark[0][0]
 
     @property
     def suppress(self) -> tuple[str, ...]:
+        """The attributes that were removed; empty for a mixture."""
         return self._mark[0][1]
 
     def __array_finalize__(self, source: object) -> None:
         self._length = getattr(source, "_length", 0)
+        self._recognisable = getattr(source, "_recognisable", False)
         if not isinstance(source, Protected):
             self._mark = [_MIXTURE]
         else:
@@ -73,7 +110,9 @@ class Protected(np.ndarray[Any, np.dtype[np.float32]]):
         if np.ndim(value):
             self._take_in(value._mark[0] if isinstance(value, Protected) else _MIXTURE)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._recognisable:
+            return np.asarray(self).__reduce__()
         return Protected.mark, (np.asarray(self), self.modules, self.suppress)
 
     def _take_in(self, mark: Mark) -> None:
@@ -97,7 +136,9 @@ class Protected(np.ndarray[Any, np.dtype[np.float32]]):
         return marks.pop() if len(marks) == 1 else _MIXTURE
 
     def _marked(self, result: Any, mark: Mark) -> Any:
-        return Protected.mark(result, *mark) if self._is_template(result) else _unmarked(result)
+        if not self._is_template(result):
+            return _unmarked(result)
+        return Protected.mark(result, *mark, self._recognisable)
 
 
 def _unmarked(value: Any) -> Any:

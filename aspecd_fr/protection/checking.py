@@ -1,5 +1,6 @@
 """Telling what has been handed over: raw templates, protected ones, or another recogniser's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,35 +8,42 @@ import numpy as np
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError
 from aspecd_fr.names import Profile
-from aspecd_fr.protection.catalogue import shipped_signatures
-from aspecd_fr.protection.guards import signed
 from aspecd_fr.protection.module_set import ModuleSet
+from aspecd_fr.protection.signatures import OWN, has_signature, known_signatures
 from aspecd_fr.templates import Array, Matrix, Protected, as_templates, check_templates, unit
+
+_ROWS = 2048  # at a time
+_SAMPLED_VALUES = 64  # of each row, to see whether rounding has made most of them 0
 
 
 def checked_rows(templates: Any, modules: ModuleSet, first: int = 0) -> Array:
     """Valid templates, a row each. Protected ones are marked, even if they had lost their mark.
 
-    `first` is the number of the first row, for messages.
+    Those of a weaker level of privacy are moved to the level of `modules`. `first` is the number
+    of the first row, for messages.
     """
+    rows, level = identified(templates, modules, first)
+    return rows if level is modules else strengthened(rows, level, modules)
+
+
+def identified(templates: Any, modules: ModuleSet, first: int = 0) -> tuple[Array, ModuleSet]:
+    """The checked rows as they are, and the level of `modules` that they belong to."""
     modules.require_key()
     values = as_templates(templates)
     rows = values.reshape(-1, len(values) or modules.length) if values.ndim == 1 else values
     check_templates(rows, modules.length, first)
     if isinstance(rows, Protected) and rows.modules:
-        marked_profile(rows, modules)
-        if modules.recognising and len(rows):
-            done = _recognised(rows, modules, keyed=rows.modules == modules.digest)
-            if not set(rows.suppress) <= set(done):
-                raise InputError("these templates are marked as protected, but were changed since")
-        return rows
-    for digest in dict.fromkeys([modules.digest, modules.keyless_digest]):
-        if done := _recognised(rows, modules, keyed=digest == modules.digest):
-            return Protected.mark(rows, digest, done)
-    marked_profile(rows, modules)  # a blank mark is that of a mixture
-    for part in chunks(len(rows), 2048):
-        _require_raw(unit(rows[part]), modules, first + part.start)
-    return rows
+        return rows, _marked_level(rows, modules, first)
+    fault = _why_not_raw(rows, modules, first)
+    if fault or isinstance(rows, Protected) or modules.guards.signature is None:
+        for level in _levels(modules):
+            for digest in dict.fromkeys([level.digest, level.keyless_digest]):
+                if profile := _recognised(rows, level, keyed=digest == level.digest):
+                    return Protected.mark(rows, digest, profile, recognisable=True), level
+    marked_profile(rows, modules)  # refuses the blank mark of a mixture
+    if fault:
+        raise fault
+    return rows, modules
 
 
 def marked_profile(templates: Array, modules: ModuleSet) -> Profile:
@@ -58,13 +66,40 @@ def keyless(templates: Array, modules: ModuleSet) -> Matrix:
     return modules.rotated(unit(templates), back=True) if keyed else unit(templates)
 
 
+def strengthened(rows: Array, level: ModuleSet, modules: ModuleSet) -> Protected:
+    """Protected rows of `level`, moved to the level and the key of `modules`."""
+    profile = marked_profile(rows, level)
+    moved = level.strengthened(level.rotated(keyless(rows, level)), profile, modules)
+    return Protected.mark(moved, modules.digest, profile, bool(modules.recognising))
+
+
+def _levels(modules: ModuleSet) -> Iterator[ModuleSet]:
+    yield modules
+    yield from map(modules.at_privacy, modules.other_levels)
+
+
+def _marked_level(rows: Protected, modules: ModuleSet, first: int) -> ModuleSet:
+    for level in _levels(modules):
+        if rows.modules in (level.digest, level.keyless_digest):
+            if level.recognising and len(rows):
+                profile = _recognised(rows, level, keyed=rows.modules == level.digest)
+                if not set(rows.suppress) <= set(profile):
+                    raise InputError("these templates are marked as protected, but were changed since")
+            return level
+    fault = _why_not_raw(rows, modules, first)
+    if fault and fault.code == "other_modules":  # which names them
+        raise fault
+    marked_profile(rows, modules)
+    return modules
+
+
 def _recognised(templates: Array, modules: ModuleSet, keyed: bool) -> Profile:
     """The strictest profile that all rows have, told from their values. Raw has none."""
     everywhere, somewhere, signature = set(modules.profiles), False, modules.guards.signature
-    for rows in chunks(len(templates), 2048):
+    for rows in chunks(len(templates), _ROWS) if modules.recognising else ():
         values = unit(templates[rows])
         values = modules.rotated(values, back=True) if keyed else values
-        if signature is not None and not signed(values, signature).any():
+        if signature is not None and not has_signature(values, signature).any():
             everywhere.clear()
             continue
         for profile, module in modules.recognising.items():
@@ -74,31 +109,41 @@ def _recognised(templates: Array, modules: ModuleSet, keyed: bool) -> Profile:
                 everywhere.discard(profile)
     if somewhere and not everywhere:
         raise InputError(
-            "these templates mix raw and protected ones, or profiles with nothing in common; "
-            "hand them over one kind at a time",
+            "these templates mix raw and protected ones, or ones that were protected in different "
+            "ways; hand them over one kind at a time",
             code="mixed_templates",
         )
     return max(sorted(everywhere), key=len) if somewhere else ()
 
 
-def _require_raw(rows: Matrix, modules: ModuleSet, first: int) -> None:
-    signatures, guards = shipped_signatures(modules.recogniser), modules.guards
-    own = {} if guards.signature is None else {"these modules": guards.signature}
-    for maker, signature in (own | signatures).items():
-        for row in (
-            np.flatnonzero(signed(rows, signature))[:1] if len(signature) == modules.length else ()
-        ):
-            cure = (
-                "but has lost the mark that says with which profile"
-                if own and np.array_equal(signature, own["these modules"])
-                else f"and only the same modules can compare it: {maker}"
+def _why_not_raw(templates: Array, modules: ModuleSet, first: int) -> InputError | None:
+    signatures, shape = known_signatures(modules), modules.guards.shape
+    for part in chunks(len(templates), _ROWS):
+        rows, start = unit(templates[part]), first + part.start
+        if signed := signatures.first_signed(rows):
+            return _already_protected(start + signed[0], signed[1])
+        for row in np.flatnonzero(shape.foreign(rows))[:1] if shape else ():
+            return InputError(
+                f"row {start + row} (counted from 0) is not a template of the recogniser "
+                f"{modules.recogniser.name}: another one made it, or it is under another key",
+                code="foreign_template",
             )
-            raise InputError(
-                f"row {first + row} (counted from 0) is already protected, {cure}", "other_modules"
+        # Only InsightFace's recognisers are known never to give many zeros.
+        zeros = (rows[:, :_SAMPLED_VALUES] == 0).sum(axis=1) if modules.recogniser.pack else 0
+        for row in np.flatnonzero(zeros > _SAMPLED_VALUES / 2)[:1]:
+            return InputError(
+                f"row {start + row} (counted from 0) was rounded so coarsely that most of its "
+                "values are 0, and it cannot be told whether it is already protected"
             )
-    for row in np.flatnonzero(guards.shape.foreign(rows))[:1] if guards.shape else ():
-        raise InputError(
-            f"row {first + row} (counted from 0) is not a template of the recogniser "
-            f"{modules.recogniser.name}: another one made it, or it is under another key",
-            code="foreign_template",
-        )
+    return None
+
+
+def _already_protected(row: int, makers: list[str]) -> InputError:
+    others = [maker for maker in makers if maker != OWN]
+    cause = (
+        f"by {' or '.join(others)}; only the protector that made it can compare it"
+        if others
+        else "but its values do not tell with which profile; it has lost its mark, or was "
+        "rounded to fewer than three decimals"
+    )
+    return InputError(f"row {row} (counted from 0) is already protected, {cause}", "other_modules")

@@ -52,6 +52,7 @@ class Store:
     name: str  # for messages
     rows: Callable[[], Array]  # a file is mapped anew each time, or its pages would pile up
     contents: Contents | None = None  # None where there is nothing but rows
+    path: Path | None = None  # None for a store in memory
     by_distance: bool = False  # a FAISS index that reports squared distances
 
 
@@ -69,10 +70,10 @@ def open_store(path: StrPath, length: int) -> StoreFile:
         from aspecd_fr.readers.app_stores.faiss_index import AppIndex
 
         index = AppIndex.read(path)
-        store = Store(str(path), lambda: index.rows, by_distance=index.by_distance)
+        store = Store(str(path), lambda: index.rows, path=path, by_distance=index.by_distance)
         return StoreFile(store, lambda parts, to: index.write(gathered(parts, index.rows), to))
     if form == _NPY and (shape := _matrix_shape(path)):
-        store = Store(str(path), lambda: np.atleast_2d(map_rows(path)))
+        store = Store(str(path), lambda: np.atleast_2d(map_rows(path)), path=path)
         return StoreFile(store, lambda parts, to: write_scattered(to, shape, parts))
     with _reading(str(path), form):
         root, write_root = _READERS[form](path)
@@ -82,22 +83,22 @@ def open_store(path: StrPath, length: int) -> StoreFile:
         with to.open("wb") as file:
             write_root(contents.with_rows(gathered(parts, contents.rows)), file)
 
-    return StoreFile(Store(str(path), lambda: contents.rows, contents), write)
+    return StoreFile(Store(str(path), lambda: contents.rows, contents, path), write)
 
 
-def store_in_memory(templates: Any, length: int) -> Store:
+def store_in_memory(templates: Any, length: int, name: str) -> Store:
     """From what `open_store` would have read, or from anything that NumPy takes as an array."""
     if type(templates).__module__.startswith("faiss"):
         from aspecd_fr.readers.app_stores.faiss_index import AppIndex
 
-        index = AppIndex(templates, "the index")
-        return Store("the index", lambda: index.rows, by_distance=index.by_distance)
+        index = AppIndex(templates, name)
+        return Store(name, lambda: index.rows, by_distance=index.by_distance)
     if _is_matrix(templates):
         rows = as_templates(templates)
         rows = np.atleast_2d(rows) if rows.size else np.empty((0, length), np.float32)
-        return Store("the batch", lambda: rows)
-    contents = _contents(templates, length, "the batch")
-    return Store("the batch", lambda: contents.rows, contents)
+        return Store(name, lambda: rows)
+    contents = _contents(templates, length, name)
+    return Store(name, lambda: contents.rows, contents)
 
 
 def store_rows(path: StrPath, length: int) -> Array:
