@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
     from aspecd_fr.methods.conformance import check_method
     from aspecd_fr.methods.contract import FitOptions, LabelledTemplates
-    from aspecd_fr.protection.conversion import Conversion, protect_batch, protect_store
+    from aspecd_fr.migration.conversion import Conversion, protect_batch, protect_store
     from aspecd_fr.protection.keys import keygen
     from aspecd_fr.protection.protector import Comparison, Protector
     from aspecd_fr.stores.records import Person
@@ -78,7 +78,7 @@ _HOMES = (
     "protection.keys",
     "protection.protector",
     "app",
-    "protection.conversion",
+    "migration.conversion",
     "gallery.results",
     "stores.records",
     "gallery.copying",

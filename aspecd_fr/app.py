@@ -30,10 +30,40 @@ def protect(
     key: StrPath | None = None,
     protector: Protector | None = None,
 ) -> App:
-    """Make a `FaceAnalysis`, or a recogniser loaded alone, yield protected embeddings only.
+    """Make an InsightFace app give protected embeddings only. The app is changed in place.
 
-    Changes `app` in place, and returns it. A second call never protects twice, and never loosens:
-    the app then suppresses all that either call named.
+    Embeddings then have length 1, and scores move, so the app's stored embeddings and its
+    threshold have to be converted too: `aspecd-fr protect OLD NEW` does both. The predicted
+    `gender` or `age` is gone from each `Face` if that attribute is suppressed.
+
+    A second call never protects twice: the app then suppresses all that either call named.
+
+    Args:
+        app: A `FaceAnalysis`, or a recogniser from `insightface.model_zoo.get_model`.
+        suppress: The attributes to remove, as a list or as "a,b". The default is ethnicity and
+            gender.
+        method: "transport" (the default), "aspecd", or the name of a plugin's method.
+        modules: A folder that `aspecd-fr train` wrote. The default is the modules that are
+            installed or shipped for the app's recogniser.
+        privacy: "light", "standard" (the default) or "strong".
+        key: A file that `keygen` wrote. The default is the file named in `ASPECD_FR_KEY`, if any.
+        protector: A saved protector, in place of all the options above. An app that stores
+            embeddings should use this, so that no upgrade or missing key can change them.
+
+    Returns:
+        The same app.
+
+    Raises:
+        InputError: The app has no recogniser, or is already protected in another way.
+        ModulesError: There are no modules for its recogniser. The message gives the command
+            that makes them.
+
+    Example:
+        >>> import cv2
+        >>> aspecd_fr.Protector(["ethnicity", "gender"]).save("app.protector")  # once
+        >>> app = aspecd_fr.protect(app, protector=aspecd_fr.Protector.load("app.protector"))
+        >>> app.get(cv2.imread("door.jpg"))[0].embedding.suppress
+        ('ethnicity', 'gender')
     """
     models = _models(app)
     recogniser = models.get("recognition")

@@ -18,7 +18,9 @@ from aspecd_fr.templates import unit
 def signature(modules, raw):
     """Of the directions that no profile's output has, those that raw templates use most."""
     shares = np.array_split(raw, len(modules.profiles))
-    outputs = [modules.module(own)(rows) for own, rows in zip(modules.profiles, shares, strict=True)]
+    outputs = [
+        modules.module(own)(rows) for own, rows in zip(modules.profiles, shares, strict=True)
+    ]
     protected = unit(np.concatenate(outputs)).astype(float)
     variances, axes = np.linalg.eigh(protected.T @ protected / len(protected))
     empty = axes[:, variances < 1e-9]

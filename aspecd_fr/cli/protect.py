@@ -1,69 +1,74 @@
 """`protect` and `keygen`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import aspecd_fr
 from aspecd_fr.cli.commands import MODELS, argument, command, shared
-from aspecd_fr.cli.output import DONE, count, emit, summarise
+from aspecd_fr.cli.migration_report import report
+from aspecd_fr.cli.output import DONE, emit, summarise
 
 if TYPE_CHECKING:
-    from aspecd_fr.protection.conversion import Conversion
+    from aspecd_fr import Protector
 
 
 @command(
     "protect",
-    "protect stored embeddings: a NumPy file or a FAISS index",
-    argument("source", metavar="RAW"),
-    argument("target", metavar="OUT"),
-    *shared("suppress"),
-    *MODELS,
+    "move an existing app over: protect its stored embeddings, and advise its new threshold",
     argument(
-        "--no-balance",
-        action="store_true",
-        help="protect each row on its own, as the drop-in does; it hides less",
+        "source",
+        metavar="OLD",
+        help="a pickle, .npy, .npz, JSON or JSON lines file, or a FAISS index",
     ),
+    argument("target", metavar="NEW", help="the protected copy to write, in the same form"),
     argument(
-        "--old-threshold",
-        type=float,
-        metavar="COSINE",
-        help="the app's threshold so far, to get the one with the same false match rate",
+        "--old-threshold", type=float, metavar="COSINE", help="the app's cosine threshold so far"
     ),
     argument(
         "--old-distance",
         type=float,
-        metavar="L2",
-        help="the same for an app that compares distances, as FAISS reports them",
+        metavar="D",
+        help="the app's threshold so far, if it is a distance",
     ),
+    argument(
+        "--metric",
+        choices=("l2", "l2-squared", "cosine-distance"),
+        help="which distance the app uses",
+    ),
+    argument(
+        "--normalised",
+        action="store_true",
+        help="the app normalises the stored embeddings before it compares them",
+    ),
+    *shared("suppress balance"),
+    *MODELS,
     argument("--old-key", metavar="FILE", help="the key that the store has so far"),
 )
 def protect(args: Namespace) -> int:
-    names = "method", "modules", "pack", "privacy", "key"
-    protector = aspecd_fr.Protector(args.suppress, **{name: getattr(args, name) for name in names})
-    result = aspecd_fr.protect_store(
-        protector,
-        args.source,
-        args.target,
-        balance=not args.no_balance,
-        old_threshold=args.old_threshold,
-        old_distance=args.old_distance,
-        old_key=args.old_key,
-    )
+    protector = _protector(args)
+    names = "balance", "old_threshold", "old_distance", "metric", "normalised", "old_key"
+    options = {name: getattr(args, name) for name in names}
+    result = aspecd_fr.protect_store(protector, args.source, args.target, **options)
     if args.json:
         emit(
             {
                 "source": args.source,
                 "target": args.target,
+                "protector": str(result.protector),
                 "templates": int(result),
                 "suppress": protector.suppress,
+                "privacy": protector.modules.privacy,
                 "batch": result.batch,
                 "threshold": round(protector.threshold(), 4),
+                "advised_threshold": result.advised_threshold,
                 "equivalent_threshold": result.threshold and round(result.threshold, 4),
                 "equivalent_distance": result.distance and round(result.distance, 4),
+                "advice": result.advice,
+                "removed": result.removed,
+                "leftovers": result.leftovers,
             }
         )
-    for line in _advice(args, protector, result):
+    for line in report(args, protector, result):
         summarise(line, args.json)
     return DONE
 
@@ -81,33 +86,20 @@ def keygen(args: Namespace) -> int:
     return DONE
 
 
-def _advice(
-    args: Namespace, protector: "aspecd_fr.Protector", result: "Conversion"
-) -> Iterator[str]:
-    if result.same_scores:
-        yield (
-            f"Wrote {count(result, 'template')} to {args.target}, under the new key. Scores and "
-            f"thresholds are as they were. Delete {args.source}, and its backups, after the switch."
-        )
-        return
-    how = f"balanced {result.batch:,} people at a time" if result.batch else "each on its own"
-    yield (
-        f"Wrote {count(result, 'template')} to {args.target}, "
-        f"with {','.join(protector.suppress) or 'nothing'} suppressed, {how}."
-    )
-    yield (
-        f"{args.source} still holds the raw templates, or less protected ones: delete it, and its "
-        "backups, once the new store is in use."
-    )
-    same = f"For the false match rate that {args.old_distance or args.old_threshold} gave, use the"
-    if result.distance is not None:
-        yield f"{same} distance {result.distance:.4f}."
-    elif result.threshold is not None:
-        yield f"{same} cosine threshold {result.threshold:.4f}."
-    else:
-        yield "The templates now have length 1, and the app's old threshold no longer holds."
-        threshold = protector.threshold()
-        yield f"For a false match rate of 1e-4 a pair, use the cosine threshold {threshold:.4f}."
+def _protector(args: Namespace) -> "Protector":
+    """A protector that was saved beside the old store supplies whatever the options leave out."""
+    from aspecd_fr.migration.conversion import saved_protector
+    from aspecd_fr.protection.keys import find_key
+
+    modules, saved = args.modules, saved_protector(args.source)
+    if modules is None and saved.is_file():
+        modules = saved
+        if args.old_key:
+            modules = aspecd_fr.Protector.load(saved, args.old_key).modules.locked(
+                find_key(args.key)
+            )
+    options = {name: getattr(args, name) for name in ("method", "pack", "privacy", "key")}
+    return aspecd_fr.Protector(args.suppress, modules=modules, **options)
 
 
 COMMANDS = [protect, keygen]

@@ -84,7 +84,9 @@ def _marked_level(rows: Protected, modules: ModuleSet, first: int) -> ModuleSet:
             if level.recognising and len(rows):
                 profile = _recognised(rows, level, keyed=rows.modules == level.digest)
                 if not set(rows.suppress) <= set(profile):
-                    raise InputError("these templates are marked as protected, but were changed since")
+                    raise InputError(
+                        "these templates are marked as protected, but were changed since"
+                    )
             return level
     fault = _why_not_raw(rows, modules, first)
     if fault and fault.code == "other_modules":  # which names them

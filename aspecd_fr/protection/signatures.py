@@ -41,7 +41,9 @@ class Signatures:
             return None
         signed = np.zeros(len(suspects), bool)
         for kind in set(kinds.tolist()):
-            signed[kinds == kind] = has_signature(rows[suspects[kinds == kind]], self.directions[kind])
+            signed[kinds == kind] = has_signature(
+                rows[suspects[kinds == kind]], self.directions[kind]
+            )
         for row in suspects[signed][:1]:
             return int(row), [self.makers[kind] for kind in kinds[signed & (suspects == row)]]
         return None
@@ -68,6 +70,10 @@ def known_signatures(modules: ModuleSet) -> Signatures:
         recogniser, words = name.split(": ")
         if modules.recogniser.pack and recogniser == modules.recogniser.name:
             found.append((words, each))
-    found = [(maker, each.astype(np.float32)) for maker, each in found if len(each) == modules.length]
-    screen = np.hstack([np.empty((modules.length, 0), np.float32), *(each[:, :_SCREENED] for _, each in found)])
+    found = [
+        (maker, each.astype(np.float32)) for maker, each in found if len(each) == modules.length
+    ]
+    screen = np.hstack(
+        [np.empty((modules.length, 0), np.float32), *(each[:, :_SCREENED] for _, each in found)]
+    )
     return Signatures(tuple(maker for maker, _ in found), tuple(each for _, each in found), screen)

@@ -11,9 +11,10 @@ from aspecd_fr.names import Profile
 from aspecd_fr.progress import track
 from aspecd_fr.protection.checking import identified, marked_profile
 from aspecd_fr.protection.module_set import ModuleSet
+from aspecd_fr.protection.signatures import has_signature
 from aspecd_fr.readers.app_stores import Store, open_store, store_in_memory
 from aspecd_fr.readers.template_files import read_mark
-from aspecd_fr.templates import Protected
+from aspecd_fr.templates import Protected, unit
 
 ROWS = 4096  # at a time
 _ROW = re.compile(r"(the template in )?row (\d+) \(counted from 0\)")
@@ -39,7 +40,9 @@ def origin_of(store: Store, modules: ModuleSet) -> Origin:
     for part in track(list(chunks(len(store.rows()), ROWS)), "checking", unit="parts"):
         rows = store.rows()[part].copy()
         try:
-            rows, level = identified(Protected.mark(rows, *mark) if mark else rows, modules, part.start)
+            rows, level = identified(
+                Protected.mark(rows, *mark) if mark else rows, modules, part.start
+            )
         except InputError as error:
             raise _located(error, store) from None
         origins.add(Origin(level, getattr(rows, "modules", ""), marked_profile(rows, level)))
@@ -50,7 +53,7 @@ def origin_of(store: Store, modules: ModuleSet) -> Origin:
             code="mixed_templates",
         )
     origin = origins.pop() if origins else Origin(modules)
-    if stale and not origin.suppress and not modules.recognising:
+    if stale and not origin.suppress:
         raise stale
     return origin
 
@@ -62,7 +65,12 @@ def require_made_by(templates: Any, modules: ModuleSet, profile: Profile) -> Non
         store = store_in_memory(templates, modules.length, "the store")
     if not len(store.rows()):
         return
-    origin = origin_of(store, modules)
+    try:
+        origin = origin_of(store, modules)
+    except InputError:
+        if _is_only_signed(store, modules):
+            return
+        raise
     if origin.suppress == profile and (not profile or origin.digest == modules.digest):
         return
     if not origin.suppress:
@@ -77,6 +85,16 @@ def require_made_by(templates: Any, modules: ModuleSet, profile: Profile) -> Non
         f"{','.join(origin.suppress)} suppressed{key}; load the one that was saved beside it",
         code="other_modules",
     )
+
+
+def _is_only_signed(store: Store, modules: ModuleSet) -> bool:
+    """Some methods' values tell which modules made them, but not with which profile."""
+    signature = modules.guards.signature
+    if modules.recognising or signature is None or store.rows().shape[1:] != (modules.length,):
+        return False
+    parts = (unit(store.rows()[part]) for part in chunks(len(store.rows()), ROWS))
+    keyless = (modules.rotated(rows, back=True) for rows in parts)
+    return all(rows.any(axis=1).all() and has_signature(rows, signature).all() for rows in keyless)
 
 
 def _located(error: InputError, store: Store) -> InputError:

@@ -27,6 +27,7 @@ _STRUCTURE = re.compile(
     "|(known)?(face|emb|embed|feat|vec|data|database|db|gallery|item|record|entrie|x)s?"
 )
 _MOST_FIELDS = 64  # a larger dictionary is no record
+_MOST_COLUMNS = 8  # and a longer list is no row
 
 _Candidate = tuple[float, str, Sequence[Any]]  # its rank, where it is from, and a name a row
 
@@ -71,7 +72,7 @@ def _fields(container: Any, key: Any) -> Iterator[tuple[float, str, Any]]:
         for field, value in container.items() if len(container) <= _MOST_FIELDS else ():
             if field != key and (rank := _rank(field)) is not None:
                 yield rank, f"the field {field!r}", value
-    elif getattr(container, "shape", None) != () and len(container) <= 5:
+    elif _length(container) <= _MOST_COLUMNS:
         # In a row such as (7, "Ann", template), text names a person better than a number does.
         for value in (value for index, value in enumerate(container) if index != key):
             yield (
@@ -91,13 +92,14 @@ def _in_parallel(column: Any, leaf: Leaf, depth: int, count: int) -> Sequence[An
         names = [name for name in column for _ in range(count // rows)] if fits else []
     else:
         beside = leaf.containers[depth + 1]
-        fits = (
-            not isinstance(beside, Mapping)
-            and getattr(beside, "ndim", 1)
-            and len(beside) == len(column)
-        )
+        fits = not isinstance(beside, Mapping) and _length(beside) == len(column)
         names = [column[leaf.keys[depth + 1]]] * count if fits else []
     return names if all(map(_is_name, names)) else ()
+
+
+def _length(container: Any) -> float:
+    """NumPy wraps a saved dictionary in an array that has none."""
+    return len(container) if getattr(container, "ndim", 1) else np.inf
 
 
 def _is_name(value: Any) -> bool:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from aspecd_fr.batching import chunks
+from aspecd_fr.migration.store_people import store_people
 from aspecd_fr.numeric.people import sum_by
 from aspecd_fr.progress import track
 from aspecd_fr.protection import balancing
 from aspecd_fr.protection.protector import Protector, protect_rows
-from aspecd_fr.protection.store_people import store_people
+from aspecd_fr.protection.store_checking import ROWS
+from aspecd_fr.readers.app_stores import Parts
 from aspecd_fr.templates import Array, Matrix, unit
 
-ROWS = 4096  # at a time
 _ROWS_HELD = 30_000  # a batch with more is protected twice, so that memory stays flat
 
 Read = Callable[[Array], Array]  # checked rows, by their numbers
-Parts = Iterator[tuple[Array, Array]]  # numbers, and their protected rows
 
 
 def one_by_one(protector: Protector, read: Read, count: int) -> Parts:
