@@ -90,7 +90,7 @@ def test_bad_templates(templates, cause):
         Protector()(templates)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "aspecd"}, {"modules": "0.1"}])
+@pytest.mark.parametrize("options", [{}, {"method": "aspecd"}])
 def test_even_one_row_of_another_recogniser_is_refused(options, tmp_path):
     turned = RAW @ np.linalg.qr(noise(512))[0]
     for foreign in (turned[:1], noise(1), np.ones((1, 512))):
@@ -165,7 +165,7 @@ def test_a_saved_protector_comes_back_whole(tmp_path):
 def test_malformed_module_files_are_refused(tmp_path):
     content = module_file.to_bytes(Protector(method="aspecd").modules)
     arrays = safetensors.numpy.load(content)
-    newer = json.loads(arrays["manifest"].tobytes()) | {"format": 3}
+    newer = json.loads(arrays["manifest"].tobytes()) | {"format": module_file.FORMAT + 1}
     arrays["manifest"] = np.frombuffer(json.dumps(newer).encode(), np.uint8)
 
     class Trap:

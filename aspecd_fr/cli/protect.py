@@ -7,6 +7,7 @@ import aspecd_fr
 from aspecd_fr.cli.commands import MODELS, argument, command, shared
 from aspecd_fr.cli.migration_report import report
 from aspecd_fr.cli.output import DONE, emit, summarise
+from aspecd_fr.names import DEFAULT_SUPPRESS
 
 if TYPE_CHECKING:
     from aspecd_fr import Protector
@@ -87,19 +88,21 @@ def keygen(args: Namespace) -> int:
 
 
 def _protector(args: Namespace) -> "Protector":
-    """A protector that was saved beside the old store supplies whatever the options leave out."""
+    """To change a store's level or key, the protector beside it supplies all that is to stay."""
     from aspecd_fr.migration.conversion import saved_protector
     from aspecd_fr.protection.keys import find_key
 
-    modules, saved = args.modules, saved_protector(args.source)
+    suppress, modules, saved = args.suppress, args.modules, saved_protector(args.source)
     if modules is None and saved.is_file():
         modules = saved
+        if suppress is None and not (args.privacy or args.old_key or find_key(args.key)):
+            suppress = DEFAULT_SUPPRESS
         if args.old_key:
             modules = aspecd_fr.Protector.load(saved, args.old_key).modules.locked(
                 find_key(args.key)
             )
     options = {name: getattr(args, name) for name in ("method", "pack", "privacy", "key")}
-    return aspecd_fr.Protector(args.suppress, modules=modules, **options)
+    return aspecd_fr.Protector(suppress, modules=modules, **options)
 
 
 COMMANDS = [protect, keygen]

@@ -143,7 +143,8 @@ def _why_not_raw(templates: Array, modules: ModuleSet, first: int) -> InputError
 def _already_protected(row: int, makers: list[str]) -> InputError:
     others = [maker for maker in makers if maker != OWN]
     cause = (
-        f"by {' or '.join(others)}; only the protector that made it can compare it"
+        f"by other modules ({', or '.join(others)}), and only those can compare it; the changelog "
+        "says where to get an earlier release's"
         if others
         else "but its values do not tell with which profile; it has lost its mark, or was "
         "rounded to fewer than three decimals"

@@ -65,7 +65,7 @@ def known_signatures(modules: ModuleSet) -> Signatures:
         found += [(OWN, modules.rotated(each.T).T) for each in distinct]
     for words, each in shipped_signatures(modules.recogniser).items():
         if not any(np.array_equal(each, same) for same in distinct):
-            found.append((f"the modules of {words}", each))
+            found.append((f"those of {words}", each))
     for name, each in safetensors.numpy.load_file(RELEASED).items():
         recogniser, words = name.split(": ")
         if modules.recogniser.pack and recogniser == modules.recogniser.name:
