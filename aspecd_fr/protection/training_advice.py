@@ -2,6 +2,7 @@
 
 import shlex
 import timeit
+from pathlib import Path
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from aspecd_fr.batching import cores, one_core
 from aspecd_fr.methods.registry import DEFAULT_METHOD
 from aspecd_fr.packs import Recogniser, onnx_files, pack_folder
 
-FACES = 113_000  # FairFace's 86,744 training photos, and the spoilt copies of some
+FACES = 117_000  # FairFace's 86,744 training photos, and the spoilt copies of some
 _KNOWN_MEGABYTES = {"w600k_mbf": 14, "w600k_r50": 174}
 # Work is counted in the GFLOP of a matrix product that takes as long. A recogniser's grows with
 # its size on disk. `benchmarks/training_rehearsal.py` sets the estimate beside a real run.
-_GFLOP_A_MEGABYTE, _GFLOP_TO_DETECT, _GFLOP_TO_FIT = 0.06, 1.0, 40_000
+_GFLOP_A_MEGABYTE, _GFLOP_TO_DETECT, _GFLOP_TO_FIT = 0.07, 3.5, 40_000
+_WITH_BF16 = 0.4  # of the time, on processors whose bfloat16 instructions OpenVINO uses
 _MOST_USEFUL_CORES = 16
 
 
@@ -35,6 +37,9 @@ def training_seconds(recogniser: Recogniser, pack: str) -> float:
     sizes = (path.stat().st_size / 1e6 for path in onnx_files(pack_folder(pack)))
     megabytes = _KNOWN_MEGABYTES.get(recogniser.name) or max(sizes, default=0)
     embedding = FACES * (_GFLOP_TO_DETECT + _GFLOP_A_MEGABYTE * megabytes)
+    features = Path("/proc/cpuinfo")
+    if features.is_file() and b"_bf16" in features.read_bytes():
+        embedding *= _WITH_BF16
     return (embedding / min(cores(), _MOST_USEFUL_CORES) + _GFLOP_TO_FIT) / _gflops_of_a_core()
 
 
