@@ -11,7 +11,7 @@ from aspecd_fr.names import Suppress
 from aspecd_fr.packs import Recogniser, pack_folder
 from aspecd_fr.protection.catalogue import modules_for, modules_for_pack, with_key
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.protection.protector import Protector
+from aspecd_fr.protection.protector import Protector, protect_rows
 from aspecd_fr.templates import Array
 
 App = TypeVar("App")
@@ -99,8 +99,9 @@ class _ProtectedSession:
 
     def run(self, *args: Any, **kwargs: Any) -> list[Array]:
         (raw,) = self.inner.run(*args, **kwargs)
+        # They come straight from the right recogniser, so they need none of the usual checks.
         with one_core():  # idle BLAS threads would spin against ONNX Runtime's
-            return [self.protector(raw)]
+            return [protect_rows(self.protector.modules, raw, self.protector.suppress)]
 
     def __getattr__(self, name: str) -> Any:
         # The session's other ways to run would yield raw embeddings.
