@@ -1,9 +1,12 @@
-"""Who came to the door, and when? Usage: attendance.py GALLERY VIDEO
+"""Who came to the door, and when? Usage: attendance.py GALLERY SOURCE
 
+SOURCE is a camera's number, such as 0, a stream's URL, such as rtsp://..., or a video file.
 Enrol first, each person with their own consent: aspecd-fr enroll GALLERY --manifest staff.csv
 """
 
 import sys
+import time
+from pathlib import Path
 
 import cv2
 
@@ -11,17 +14,22 @@ import aspecd_fr
 
 SIGHTINGS = 2  # every frame is another chance of a false match, so one is not enough
 AWAY = 10  # seconds out of sight, after which a person arrives anew
+INTERVAL = 0.2  # seconds between the frames that are searched
 
 
-def frames(path, a_second=5):
-    video = cv2.VideoCapture(path)
+def frames(source):
+    """A frame now and then, with its time: in a file, the file's own; otherwise the clock's."""
+    is_file = "://" not in source and Path(source).is_file()
+    video = cv2.VideoCapture(int(source) if source.isdecimal() and not is_file else source)
     if not video.isOpened():
-        sys.exit(f"cannot read {path}")
-    step, number = max(1, round(video.get(cv2.CAP_PROP_FPS) / a_second)), 0
+        sys.exit("cannot open the camera, stream or video")  # a URL may hold a password
+    start, due = time.monotonic(), 0
     while video.grab():
-        if number % step == 0:
-            yield video.get(cv2.CAP_PROP_POS_MSEC) / 1000, video.retrieve()[1]
-        number += 1
+        seconds = video.get(cv2.CAP_PROP_POS_MSEC) / 1000 if is_file else time.monotonic() - start
+        if seconds >= due:
+            yield seconds, video.retrieve()[1]
+            # A camera's frames pile up during a search. The wait lets `grab` catch up with them.
+            due = (seconds - 1e-6 if is_file else time.monotonic() - start) + INTERVAL
 
 
 visits = {}  # for each person: when they were last seen, and how often in this visit

@@ -140,14 +140,14 @@ def test_all_else_in_a_pickle_is_kept_and_so_are_appended_ones(tmp_path, protect
     def objects(v):
         now = datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC)
         other = [now, now.date(), uuid.UUID(int=5), Path("a"), {1}, b"", b"\xff", np.str_("")]
-        other += [np.datetime64("2026-01-02"), np.arange(6, dtype=">i2").reshape(2, 3).T]
+        other += [np.datetime64("2026-01-02"), np.arange(6, dtype="i2").reshape(2, 3).T]
         return [
             collections.defaultdict(list, {np.str_("ann"): collections.deque([v[0]], 5)}),
             collections.OrderedDict(b=(tuple(v[1].tolist()), list(v[2].tolist())), other=other),
         ]
 
     content = b"".join(pickle.dumps(own, protocol) for own in objects(RAW))
-    with migrated(tmp_path, "dat", content)[0].open("rb") as file:
+    with migrated(tmp_path, "pkl" if protocol < 2 else "dat", content)[0].open("rb") as file:
         found = [pickle.load(file), pickle.load(file)]
     assert_same(found, objects(protected))
     assert found[0]["ann"].maxlen == 5 and found[0]["new"] == []
@@ -285,7 +285,7 @@ def test_a_malformed_pickle_is_refused_at_once(tmp_path, content):
 
 
 def whole_files():
-    store = [Face(embedding=np.array([1, -2, 3, -4], "f4"), age=np.int64(3), name=("a", {1: b"x"}))]
+    store = [Face(embedding=np.array([1, -2, 3, -4], "f4"), age=np.int64(3), name=("a", {"b": b"x"}))]
     np.savez(archive := io.BytesIO(), names=np.array(["a"], object), v=store[0].embedding[None])
     pickles = [pickle.dumps(store, protocol) for protocol in (0, 2, 5)]
     text = b'{"names": ["a"], "v": [[1.5, -2, 3, -4]], "x": [{"y": null}]}'

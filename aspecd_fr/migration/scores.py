@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from aspecd_fr.numeric.people import guess_people
+from aspecd_fr.numeric.people import guess_people, link
 from aspecd_fr.templates import Array, Matrix, unit
 from aspecd_fr.thresholds.impostors import (
     PAIRS_IN_TAIL,
@@ -97,8 +97,9 @@ def who_is_who(rows: Array, names: Sequence[str] | None, expected: Rates) -> Arr
         return np.zeros(len(rows), int)
     templates = unit(rows)
     if np.square(templates.mean(axis=0)).sum() > expected.impostors.threshold(1e-3):
-        # Most pairs score as no strangers do, so there are too few people to tell them apart by.
-        return np.unique(names or [""] * len(rows), return_inverse=True)[1]
+        # The usual pair scores as strangers rarely do, so the store cannot show how they score.
+        labels = names or link(templates, expected.impostors.threshold(1e-6))
+        return np.unique(labels, return_inverse=True)[1]
     people = guess_people(templates)
     by_name: dict[str, list[int]] = {}
     for row, name in enumerate(names or ()):

@@ -56,12 +56,13 @@ def find_names(leaves: Sequence[Leaf], counts: Sequence[int]) -> Names | None:
 
 
 def _candidates(leaf: Leaf, count: int) -> Iterator[_Candidate]:
+    top = next((own for own in leaf.containers if _length(own) < np.inf), None)
     for depth, (container, key) in enumerate(zip(leaf.containers, leaf.keys, strict=True)):
         if isinstance(container, Mapping) and _is_name(key) and not _is_structure(container, key):
             yield _BY_KEY, "the dictionary's keys", [key] * count
         for rank, source, value in _fields(container, key):
             if _is_name(value):
-                yield rank + (_OF_WHOLE_STORE if depth == 0 else 0), source, [value] * count
+                yield rank + (_OF_WHOLE_STORE if container is top else 0), source, [value] * count
             elif names := _in_parallel(value, leaf, depth, count):
                 yield rank, source, names
 
