@@ -19,7 +19,7 @@ def protect(crowd, rows, work):
         raw[first : first + PART] = crowd.part(first, PART)
     del raw
     taken = seconds(lambda: run(*COMMAND, "protect", work / "raw.npy", work / "protected.npy"))
-    print(f"{rows:,} rows, balanced: {taken:.0f} s", flush=True)
+    print(f"{rows:,} rows: {taken:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ def main(photo, runs=200):
     added = statistics.median(protected - without for without, protected in pairs)
     inside = (outer.spent - inner.spent) / len(pairs)
     print(f"faces: {len(app.get(image))}; app.get takes {usual * 1000:.1f} ms without protection")
-    print(f"slower by {added / usual:.1%}; inside the drop-in {inside * 1000:.2f} ms, {inside / usual:.1%}")
+    print(f"slower by {added / usual:.1%}")
+    print(f"inside the drop-in: {inside * 1000:.2f} ms, {inside / usual:.1%}")
 
 
 if __name__ == "__main__":

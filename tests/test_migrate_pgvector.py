@@ -22,7 +22,10 @@ def test_the_recipe_can_be_interrupted_and_run_again(url, tmp_path, monkeypatch,
         run = database.execute
         if not run("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchone():
             pytest.skip("needs pgvector")
-        run("CREATE EXTENSION vector; CREATE TABLE faces (id int PRIMARY KEY, embedding vector(512))")
+        run("CREATE EXTENSION vector")
+        run(
+"CREATE TABLE faces (id int PRIMARY KEY, embedding vector(512))"
+        )
         rows = [*enumerate(str(row.tolist()) for row in raw), (999, None)]
         database.cursor().executemany("INSERT INTO faces VALUES (%s, %s)", rows)
         files = run("SELECT pg_relation_filenode('faces')").fetchone()
@@ -30,7 +33,11 @@ def test_the_recipe_can_be_interrupted_and_run_again(url, tmp_path, monkeypatch,
         run("ALTER TABLE faces ADD CONSTRAINT fault CHECK (id != 510) NOT VALID")
         with pytest.raises(psycopg.errors.CheckViolation):
             runpy.run_path(str(RECIPE))
-        assert 0 < run("SELECT count(*) FROM faces WHERE vector_norm(embedding) < 2").fetchone()[0] < 520
+        assert (
+            0
+            < run("SELECT count(*) FROM faces WHERE vector_norm(embedding) < 2").fetchone()[0]
+            < 520
+        )
         run("ALTER TABLE faces DROP CONSTRAINT fault")
         runpy.run_path(str(RECIPE))
 
@@ -41,7 +48,10 @@ def test_the_recipe_can_be_interrupted_and_run_again(url, tmp_path, monkeypatch,
         (distance,) = re.findall(r"distance ([\d.]+)", capsys.readouterr().out)
         for probe, expected in ((again(raw[7:8]), [(7,)]), (strangers(1, seed=9), [])):
             values = str(protector(probe[0]).tolist()), float(distance)
-            assert run("SELECT id FROM faces WHERE embedding <=> %s < %s", values).fetchall() == expected
+            assert (
+                run("SELECT id FROM faces WHERE embedding <=> %s < %s", values).fetchall()
+                == expected
+            )
 
 
 def test_the_manual_shows_the_recipe_as_it_is():

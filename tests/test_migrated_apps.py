@@ -41,7 +41,9 @@ class App:
         ran = cli("protect", old, new, *options.split())
         assert ran.code == 0, ran.err
         pasted = re.search(r"^    import aspecd_fr\n(    .*\n)+", ran.out, re.M)[0]
-        self.source = re.sub(r"^THRESHOLD = .*\n", re.sub("(?m)^    ", "", pasted), self.source, flags=re.M)
+        self.source = re.sub(
+            r"^THRESHOLD = .*\n", re.sub("(?m)^    ", "", pasted), self.source, flags=re.M
+        )
         self.source = self.source.replace(f'STORE = "{old}"', f'STORE = "{new}"')
         Path(old).rename("backup")
 

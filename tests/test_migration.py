@@ -103,7 +103,11 @@ def test_an_app_can_ask_whether_its_store_is_this_protectors(method):
 def test_rounded_templates_are_recognised_or_refused(suppress, privacy):
     protector = Protector(suppress, privacy=privacy)
     rows = np.array(protector(strangers(200)))
-    for rounded in (rows.round(3), rows.astype("f2"), json.loads(json.dumps(rows.round(4).tolist()))):
+    for rounded in (
+        rows.round(3),
+        rows.astype("f2"),
+        json.loads(json.dumps(rows.round(4).tolist())),
+    ):
         assert np.allclose(protector(rounded), rows, atol=2e-3)
         protector.check(rounded)
     for coarse in (rows.round(2), (rows * 127).round().astype("i1"), rows.round(1)):
@@ -139,7 +143,9 @@ def test_nothing_is_balanced_unless_it_is_asked_for():
         assert "balanc" not in cli("protect", "old.npy", "new.npy", *words).out
         assert np.allclose(np.load("new.npy"), alone, atol=1e-5)
     assert np.allclose(protect_batch(Protector(), list(raw))[0], alone, atol=1e-5)
-    assert "can read the others' attributes" in cli("protect", "old.npy", "new.npy", "--balance").out
+    assert (
+        "can read the others' attributes" in cli("protect", "old.npy", "new.npy", "--balance").out
+    )
     balanced, result = protect_batch(Protector(), raw, balance=True)
     for rows in (np.load("new.npy"), balanced):
         assert 0.85 < (rows * alone).sum(axis=1).mean() < 0.995

@@ -51,7 +51,7 @@ def test_false_matches_never_pass_both_their_old_rate_and_a_gallerys(tmp_path):
         gallery.enroll_templates(names(30), RAW)
         (profile,) = gallery.info()["profiles"]
     default = protect_batch(Protector(), RAW)[1].advised_threshold
-    assert default == pytest.approx(profile["search_threshold"], abs=1e-3)
+    assert default == pytest.approx(profile["threshold"], abs=1e-3)
     for old in np.arange(0.1, 0.9, 0.05):
         result = protect_batch(Protector(), RAW, old_threshold=old)[1]
         assert min(result.threshold, default) - 1e-4 <= result.advised_threshold
@@ -120,7 +120,8 @@ def test_an_l2_index_tells_its_metric():
     index = faiss.IndexFlatL2(512)
     index.add(unit(RAW))
     cosine = protect_batch(Protector(), RAW, old_threshold=0.45)[1].advised_threshold
-    result = protect_batch(Protector(), index, old_distance=1.1)[1]
+    new, result = protect_batch(Protector(), index, old_distance=1.1)
+    assert new.search(Protector()(RAW[4:5]), 1)[1] == 4
     assert result.advised_threshold == pytest.approx(2 - 2 * cosine, abs=1e-3)
     assert protect_batch(Protector(), index)[1].advice.metric == "l2-squared"
     with pytest.raises(InputError, match="l2, l2-squared or cosine-distance"):
@@ -130,7 +131,9 @@ def test_an_l2_index_tells_its_metric():
 def test_it_says_what_light_privacy_would_give(tmp_path):
     raw = again(np.tile(strangers(150), (3, 1)), noise=1)
     np.save(tmp_path / "old.npy", raw)
-    ran = cli("protect", tmp_path / "old.npy", tmp_path / "new.npy", "--old-threshold", 0.3, "--json")
+    ran = cli(
+        "protect", tmp_path / "old.npy", tmp_path / "new.npy", "--old-threshold", 0.3, "--json"
+    )
     light = protect_batch(Protector(privacy="light"), raw, old_threshold=0.3)[1].advice
     assert ran.lines[0]["advice"]["light"] == pytest.approx(vars(light.advised))
     assert "--privacy light" in ran.err and light.light is None

@@ -285,7 +285,9 @@ def test_a_malformed_pickle_is_refused_at_once(tmp_path, content):
 
 
 def whole_files():
-    store = [Face(embedding=np.array([1, -2, 3, -4], "f4"), age=np.int64(3), name=("a", {"b": b"x"}))]
+    store = [
+        Face(embedding=np.array([1, -2, 3, -4], "f4"), age=np.int64(3), name=("a", {"b": b"x"}))
+    ]
     np.savez(archive := io.BytesIO(), names=np.array(["a"], object), v=store[0].embedding[None])
     pickles = [pickle.dumps(store, protocol) for protocol in (0, 2, 5)]
     text = b'{"names": ["a"], "v": [[1.5, -2, 3, -4]], "x": [{"y": null}]}'

@@ -155,8 +155,8 @@ def protect_batch(
 
     Args:
         protector: Says what to suppress, at which level and under which key.
-        templates: An array with a template a row, or any nesting of dictionaries, lists and
-            InsightFace faces that holds vectors. It is not changed.
+        templates: An array with a template a row, a FAISS index, or any nesting of dictionaries,
+            lists and InsightFace faces that holds vectors. It is not changed.
         balance: As for `protect_store`.
         old_threshold: The app's cosine threshold so far.
         old_distance: The app's threshold so far, if it compares distances.
@@ -182,7 +182,8 @@ def protect_batch(
     modules, old = protector.modules, OldThreshold(old_threshold, old_distance, metric, normalised)
     if not protector.suppress:
         raise InputError("this protector suppresses nothing")
-    store, made = store_in_memory(templates, modules.length, "the batch"), []
+    store, with_rows = store_in_memory(templates, modules.length, "the batch")
+    made: list[Array] = []
     result = _convert(
         protector,
         store,
@@ -192,7 +193,7 @@ def protect_batch(
         old_key,
     )
     rows = Protected.mark(made[0], modules.digest, protector.suppress, bool(modules.recognising))
-    return store.contents.with_rows(rows) if store.contents else rows, result
+    return with_rows(rows), result
 
 
 def saved_protector(store: StrPath) -> Path:

@@ -62,7 +62,7 @@ def require_made_by(templates: Any, modules: ModuleSet, profile: Profile) -> Non
     if isinstance(templates, str | os.PathLike):
         store = open_store(templates, modules.length).store
     else:
-        store = store_in_memory(templates, modules.length, "the store")
+        store = store_in_memory(templates, modules.length, "the store")[0]
     if not len(store.rows()):
         return
     try:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import faiss
+import numpy as np
 from insightface.app import FaceAnalysis
 
 STORE = "faces.index"
@@ -16,7 +17,7 @@ if sys.argv[1] == "enrol":
     index = faiss.IndexIDMap(faiss.IndexFlatL2(512))
     for number, photo in enumerate(sys.argv[2:]):
         for face in app.get(cv2.imread(photo), max_num=1):
-            index.add_with_ids(face.embedding[None], [number])
+            index.add_with_ids(face.embedding[None], np.array([number]))
     faiss.write_index(index, STORE)
     Path("names.txt").write_text("\n".join(Path(photo).parent.name for photo in sys.argv[2:]))
 else:

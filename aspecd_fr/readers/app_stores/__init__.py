@@ -86,19 +86,19 @@ def open_store(path: StrPath, length: int) -> StoreFile:
     return StoreFile(Store(str(path), lambda: contents.rows, contents, path), write)
 
 
-def store_in_memory(templates: Any, length: int, name: str) -> Store:
-    """From what `open_store` would have read, or from anything that NumPy takes as an array."""
+def store_in_memory(templates: Any, length: int, name: str) -> tuple[Store, Callable[[Array], Any]]:
+    """The store, and a function that makes its like with other rows."""
     if type(templates).__module__.startswith("faiss"):
         from aspecd_fr.readers.app_stores.faiss_index import AppIndex
 
         index = AppIndex(templates, name)
-        return Store(name, lambda: index.rows, by_distance=index.by_distance)
+        return Store(name, lambda: index.rows, by_distance=index.by_distance), index.with_rows
     if _is_matrix(templates):
         rows = as_templates(templates)
         rows = np.atleast_2d(rows) if rows.size else np.empty((0, length), np.float32)
-        return Store(name, lambda: rows)
+        return Store(name, lambda: rows), lambda new: new
     contents = _contents(templates, length, name)
-    return Store(name, lambda: contents.rows, contents)
+    return Store(name, lambda: contents.rows, contents), contents.with_rows
 
 
 def store_rows(path: StrPath, length: int) -> Array:

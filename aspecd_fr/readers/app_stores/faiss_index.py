@@ -29,7 +29,8 @@ class AppIndex:
         except (RuntimeError, MemoryError):
             raise InputError(f"{path} is not a whole FAISS index") from None
 
-    def write(self, rows: Array, path: Path) -> None:
+    def with_rows(self, rows: Array) -> Any:
+        """A new index of the same kind, with the same ids."""
         ids, new = self._ids, self._new
         if not new.is_trained:  # the old centroids are averages of raw templates
             if len(rows) < new.nlist:
@@ -41,7 +42,10 @@ class AppIndex:
             new.add_with_ids(rows, ids)
         else:
             new.add(rows)
-        faiss.write_index(new, str(path))
+        return new
+
+    def write(self, rows: Array, path: Path) -> None:
+        faiss.write_index(self.with_rows(rows), str(path))
 
 
 def _empty_like(index: Any, source: str) -> Any:
