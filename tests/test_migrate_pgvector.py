@@ -23,9 +23,7 @@ def test_the_recipe_can_be_interrupted_and_run_again(url, tmp_path, monkeypatch,
         if not run("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchone():
             pytest.skip("needs pgvector")
         run("CREATE EXTENSION vector")
-        run(
-"CREATE TABLE faces (id int PRIMARY KEY, embedding vector(512))"
-        )
+        run("CREATE TABLE faces (id int PRIMARY KEY, embedding vector(512))")
         rows = [*enumerate(str(row.tolist()) for row in raw), (999, None)]
         database.cursor().executemany("INSERT INTO faces VALUES (%s, %s)", rows)
         files = run("SELECT pg_relation_filenode('faces')").fetchone()

@@ -298,11 +298,11 @@ def whole_files():
 @settings(max_examples=int(os.environ.get("ASPECD_FR_TEST_FUZZ", 400)))
 @given(
     st.sampled_from(whole_files()),
-    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), st.binary(max_size=2)), max_size=3),
+    st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 3), st.binary(max_size=2)), max_size=3),
 )
 def test_a_damaged_store_is_read_and_written_or_refused(tmp_path, content, edits):
-    for share, removed, added in edits:
-        at = int(share * len(content))
+    for place, removed, added in edits:
+        at = place % len(content)
         content = content[:at] + added + content[at + removed :]
     (tmp_path / "old").write_bytes(content)
     try:
