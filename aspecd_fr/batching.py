@@ -35,6 +35,11 @@ def cores() -> int:
     return int(cpu_count())
 
 
+def inference_threads() -> int:
+    """How many threads run the face models. More would mostly wait for the interpreter's lock."""
+    return min(cores(), 16)
+
+
 def helped_map(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`map` in the caller's thread. Idle workers help, and busy ones are not waited for."""
     offered = [pool.submit(work, item) for item in items[:0:-1]][::-1]

@@ -14,6 +14,7 @@ _SECONDS_A_LINE = 10
 
 
 def track(items: Iterable[T], what: str, total: int | None = None, unit: str = "it") -> Iterator[T]:
+    """Yield the items, and show on standard error how many are done."""
     if not visible:
         return iter(items)
     if not sys.stderr.isatty():
@@ -26,13 +27,16 @@ def track(items: Iterable[T], what: str, total: int | None = None, unit: str = "
 
 def _logged(items: Iterable[T], what: str, total: int | None, unit: str) -> Iterator[T]:
     """A log gets a plain line now and then, instead of a bar."""
-    last = time.monotonic()
+    last, done_before = time.monotonic(), 0
     for done, item in enumerate(items, 1):
         yield item
-        if time.monotonic() - last >= _SECONDS_A_LINE:
-            count = f"{done:,} of {total:,}" if total else f"{done:,}"
-            say(f"{what}: {count}" if unit == "it" else f"{what}: {count} {unit}")
-            last = time.monotonic()
+        if (seconds := time.monotonic() - last) >= _SECONDS_A_LINE:
+            line = f"{what}: {done:,} of {total:,}" if total else f"{what}: {done:,}"
+            line += "" if unit == "it" else f" {unit}"
+            # From the latest rate, since a resumed run starts fast.
+            minutes = round(((total or 0) - done) * seconds / (done - done_before) / 60)
+            say(f"{line}, about {minutes:,} minutes left" if minutes > 1 else line)
+            last, done_before = time.monotonic(), done
 
 
 def say(message: str) -> None:

@@ -83,7 +83,7 @@ def test_a_face_on_the_seam_of_two_tiles_is_found_once(cast, width):
 
 @given(st.integers(1, 200_000), st.sampled_from([128, 320, 1088]))
 def test_tiles_cover_a_side_and_overlap_little(length, most):
-    cuts = list(scan._cuts(length, most))
+    cuts = list(scan._tile_spans(length, most))
     assert (cuts[0].start, cuts[-1].stop) == (0, length)
     assert all(cut.stop - cut.start <= most for cut in cuts)
     assert all(a.stop - b.start >= min(96, most // 2) - 1 for a, b in pairwise(cuts))
@@ -95,7 +95,7 @@ def test_one_photo_does_not_wait_behind_others_and_no_call_adds_threads(portrait
 
     list(load_engine().analyse([Job(portrait)] * 40))
     pool, release = engine._pool(os.getpid()), threading.Event()
-    busy = [pool.submit(release.wait, 60) for _ in range(engine._workers())]
+    busy = [pool.submit(release.wait, 60) for _ in range(engine.inference_threads())]
     threads = threading.active_count()
     try:
         large = cv2.resize(cv2.imread(str(group_photo)), None, fx=2, fy=2)

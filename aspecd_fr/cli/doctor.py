@@ -6,7 +6,9 @@ from aspecd_fr.cli.commands import command, shared
 from aspecd_fr.cli.output import DONE, FAILED, emit, show
 
 
-@command("doctor", "say what is in use, and how to mend it", *shared("modules pack device"))
+@command(
+    "doctor", "say what is in use, and how to fix what is wrong", *shared("modules pack device")
+)
 def doctor(args: Namespace) -> int:
     from aspecd_fr.diagnosis import diagnose
 

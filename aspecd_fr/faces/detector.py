@@ -1,8 +1,8 @@
-"""InsightFace's detector, run at the sizes and turns that a photo needs."""
+"""InsightFace's detector, run at the sizes and rotations that a photo needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import cv2
 import numpy as np
@@ -10,17 +10,19 @@ import numpy as np
 from aspecd_fr.faces import scan
 from aspecd_fr.faces.photos import Picture
 from aspecd_fr.faces.runtime import Session
-from aspecd_fr.faces.scan import OVERVIEW, QUICK, WELL_SEEN, Map
-from aspecd_fr.faces.scrfd import POINTS, SCORE, Scrfd, centres, distinct, shift, widths
+from aspecd_fr.faces.scan import OVERVIEW_SIDE, QUICK_SIDE, RELIABLE_WIDTH, ParallelMap
+from aspecd_fr.faces.scrfd import POINTS, SCORE, Scrfd, centres, nms, shift, widths
 from aspecd_fr.templates import Array
 
-_QUICK_FACE_SIDE = 36  # in the quick pass, a face this wide leaves no unseen rival of its size
-# Upside down, a face can pass for an upright one, but with a lower score than this.
-_SURELY_UPRIGHT = 0.84
-_SURELY_UPRIGHT_FOR_MOST = 0.7
+# If the quick pass finds a face this wide, it cannot have missed another of a similar size.
+_QUICK_FACE_WIDTH = 36
+# An upside-down face can be detected as an upright one, but with a lower score than this.
+_UPRIGHT_SCORE = 0.84
+_CONFIDENT_SCORE = 0.7  # a face on its side does not reach this
 _MAX_ROLL = np.radians(45)
-_TURN_MARGIN = 0.04
-_CLOSE_UP, _ROOM = 0.75, 0.35
+_ROTATION_MARGIN = 0.04  # by how much another rotation must score higher
+_CLOSE_UP = 0.75  # a face's share of the photo's width
+_CLOSE_UP_BORDER = 0.35
 _THINNEST_PHOTO = 16
 
 
@@ -30,10 +32,11 @@ class Detections:
 
     rows: Array  # as `Scrfd` gives them
     size: tuple[int, int]  # of the upright photo: width, height
-    turns: int  # quarter turns that make the decoded photo upright
+    turns: int  # clockwise quarter turns that make the decoded photo upright
 
     def __post_init__(self) -> None:
-        self.rows[:] = self.rows[np.argsort(self.rows[:, 0] + self.rows[:, 2])]
+        if len(self) > 1:
+            self.rows[:] = self.rows[np.argsort(self.rows[:, 0] + self.rows[:, 2])]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,6 +49,7 @@ class Detections:
     def landmarks(self) -> Array:
         return self.rows[:, 4:14].reshape(-1, 5, 2)
 
+    @cached_property
     def confidence(self) -> float:
         """The best score among faces that stand upright."""
         down = self.landmarks[:, 3:].sum(axis=1) - self.landmarks[:, :2].sum(axis=1)
@@ -53,95 +57,95 @@ class Detections:
         return float(self.rows[upright, SCORE].max(initial=0))
 
     def widest(self, long_side: int) -> float:
-        """In pixels, were the photo scaled to this long side."""
+        """The width of the widest face, if the photo were scaled to this long side."""
         return float(widths(self.rows).max(initial=0)) * long_side / max(self.size)
 
     def is_close_up(self) -> bool:
         return len(self) == 1 and bool(widths(self.rows)[0] > _CLOSE_UP * self.size[0])
 
 
-def turned(pixels: Array, turns: int) -> Array:
+def rotated(pixels: Array, turns: int) -> Array:
     codes = cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE
     return cv2.rotate(pixels, codes[turns - 1]) if turns else pixels
 
 
-def first_look(picture: Picture, every_face: bool) -> tuple[Array, int]:
+def first_pixels(picture: Picture, every_face: bool) -> tuple[Array, int]:
     """The pixels that `Detector.detect` starts with, so that they can be decoded ahead."""
-    return picture.pixels(1) if every_face else picture.overview(QUICK)
+    return picture.pixels(1) if every_face else picture.overview(QUICK_SIDE)
 
 
 class Detector:
-    def __init__(self, session: Session) -> None:
-        self._model = Scrfd(session)
+    def __init__(self, session: Session, on_gpu: bool = False) -> None:
+        # On a GPU, padding costs little, and every new input shape costs much.
+        self._model = Scrfd(session, scan.INPUT_SIDES if on_gpu else ())
 
-    def detect(self, picture: Picture, every_face: bool, spread: Map = map) -> Detections:
-        """Try what is cheap first, and stop as soon as the result can be trusted."""
-        pixels, shrunk = first_look(picture, every_face)
+    def detect(
+        self, picture: Picture, every_face: bool, parallel_map: ParallelMap = map
+    ) -> Detections:
+        """Try the cheap passes first, and stop as soon as the result can be trusted."""
+        pixels, shrunk = first_pixels(picture, every_face)
         if min(pixels.shape[:2]) * shrunk < _THINNEST_PHOTO:
             return Detections(np.empty((0, 15), np.float32), (1, 1), 0)
-        scanned = cache(partial(self._scan, picture, spread))
+        scanned = cache(partial(self._scan, picture, parallel_map))
         if every_face:
             found = scanned(0)
-            enough = found.confidence() >= _SURELY_UPRIGHT
+            enough = found.confidence >= _UPRIGHT_SCORE
         else:
-            found = _upright(partial(self._look, picture, QUICK))
-            large = found.widest(QUICK) >= _QUICK_FACE_SIDE
-            enough = large and found.confidence() >= _SURELY_UPRIGHT_FOR_MOST
+            found = _best_rotation(partial(self._whole, picture, QUICK_SIDE))
+            large = found.widest(QUICK_SIDE) >= _QUICK_FACE_WIDTH
+            enough = large and found.confidence >= _CONFIDENT_SCORE
         if enough and not found.is_close_up():
             return found
-        found = _upright(partial(self._look, picture, OVERVIEW))
-        trusted = found.confidence() >= _SURELY_UPRIGHT_FOR_MOST
-        if found.is_close_up() or not trusted:
-            # The detector needs to see some room around a face.
-            framed = _upright(partial(self._look, picture, QUICK, room=_ROOM))
-            if framed.is_close_up() and framed.confidence() > found.confidence() - _TURN_MARGIN:
-                return _with_those_around(framed, scanned(framed.turns)) if every_face else framed
-        if not every_face and found.widest(OVERVIEW) >= WELL_SEEN:
+        found = _best_rotation(partial(self._whole, picture, OVERVIEW_SIDE))
+        confident = found.confidence >= _CONFIDENT_SCORE
+        if found.is_close_up() or not confident:
+            # The detector needs to see some background around a face.
+            padded = _best_rotation(partial(self._whole, picture, QUICK_SIDE, padded=True))
+            if padded.is_close_up() and padded.confidence > found.confidence - _ROTATION_MARGIN:
+                return _with_bystanders(padded, scanned(padded.turns)) if every_face else padded
+        reliable = found.widest(OVERVIEW_SIDE) >= RELIABLE_WIDTH
+        if reliable and not every_face:
             return found
-        if trusted or found.widest(OVERVIEW) >= WELL_SEEN:
-            return scanned(found.turns)
-        return _upright(scanned)
+        return scanned(found.turns) if confident or reliable else _best_rotation(scanned)
 
-    def _look(self, picture: Picture, side: int, turns: int, room: float = 0) -> Detections:
-        """At the whole photo, scaled to this long side."""
+    def _whole(self, picture: Picture, side: int, turns: int, padded: bool = False) -> Detections:
+        """Detect in the whole photo, scaled to this long side."""
         pixels, shrunk = picture.overview(side)
         height, width = pixels.shape[:2][:: -1 if turns % 2 else 1]
-        scale = min(1, 2 * side / max(height, width)) if turns or room else 1
-        if scale < 1:  # before turning or padding, which would copy every pixel
+        scale = min(1, 2 * side / max(height, width)) if turns or padded else 1
+        if scale < 1:  # before rotating or padding, which would copy every pixel
             size = [max(1, round(own * scale)) for own in pixels.shape[1::-1]]
             pixels = cv2.resize(pixels, size)
-        pixels = turned(pixels, turns)
-        if pad := round(room * max(pixels.shape[:2])):
+        pixels = rotated(pixels, turns)
+        if pad := round(padded * _CLOSE_UP_BORDER * max(pixels.shape[:2])):
             pixels = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_CONSTANT)
-        faces = self._model.fitted(pixels, QUICK, square=True)
-        if side != QUICK:
-            faces = distinct(np.concatenate([faces, self._model.fitted(pixels, side)]))
+        faces = self._model.detect_resized(pixels, QUICK_SIDE, square=True)
+        if side != QUICK_SIDE:
+            faces = nms(np.concatenate([faces, self._model.detect_resized(pixels, side)]))
         shift(faces, -pad, -pad)
         faces[:, POINTS] *= shrunk / scale
-        faces[:, 4:14] += (shrunk - 1) / 2  # from the middle of a large pixel to that of a small
+        faces[:, 4:14] += (shrunk - 1) / 2  # from the centre of a large pixel to that of a small
         return Detections(faces, (width * shrunk, height * shrunk), turns)
 
-    def _scan(self, picture: Picture, spread: Map, turns: int) -> Detections:
-        pixels = turned(picture.pixels(1)[0], turns)
-        faces = scan.every_face(self._model, pixels, spread)
+    def _scan(self, picture: Picture, parallel_map: ParallelMap, turns: int) -> Detections:
+        pixels = rotated(picture.pixels(1)[0], turns)
+        faces = scan.every_face(self._model, pixels, parallel_map)
         return Detections(faces, (pixels.shape[1], pixels.shape[0]), turns)
 
 
-def _upright(look: Callable[[int], Detections]) -> Detections:
+def _best_rotation(detect: Callable[[int], Detections]) -> Detections:
     """A scanned photo can lie any way up, with nothing in the file to say so."""
-    best = look(0)
-    first = confidence = best.confidence()
-    # A photo in which upright faces are seen can be upside down, but not on its side.
-    for turns in (2,) if first >= _SURELY_UPRIGHT_FOR_MOST else (1, 3, 2):
-        if confidence >= _SURELY_UPRIGHT:
+    best = first = detect(0)
+    for turns in (2,) if first.confidence >= _CONFIDENT_SCORE else (1, 3, 2):
+        if best.confidence >= _UPRIGHT_SCORE:
             break
-        other = look(turns)
-        if other.confidence() > max(confidence, first + _TURN_MARGIN):
-            best, confidence = other, other.confidence()
+        other = detect(turns)
+        if other.confidence > max(best.confidence, first.confidence + _ROTATION_MARGIN):
+            best = other
     return best
 
 
-def _with_those_around(close: Detections, others: Detections) -> Detections:
-    middle, (box,) = centres(others.rows), close.boxes
+def _with_bystanders(close_up: Detections, others: Detections) -> Detections:
+    middle, (box,) = centres(others.rows), close_up.boxes
     outside = ((middle < box[:2]) | (middle > box[2:])).any(axis=1)
-    return replace(close, rows=np.concatenate([close.rows, others.rows[outside]]))
+    return replace(close_up, rows=np.concatenate([close_up.rows, others.rows[outside]]))

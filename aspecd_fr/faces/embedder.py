@@ -1,6 +1,5 @@
 """Aligning a face and running the recogniser on it, as its description says."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from aspecd_fr.packs import Recogniser, read_description
 from aspecd_fr.templates import Array, Matrix
 
 # Where InsightFace puts the eyes, the nose and the corners of the mouth in a crop of 112 pixels.
-_PLACES = np.array(
+_REFERENCE_LANDMARKS = np.array(
     [
         38.2946 + 51.6963j,
         73.5318 + 51.5014j,
@@ -26,13 +25,12 @@ _PLACES = np.array(
 )
 # FaceNet's authors add 16 pixels on each side of LFW's faces, which are about 100 wide.
 _BOX_MARGIN = 0.16
-_BATCHES = {"cuda": 16, "openvino": 4, "onnxruntime": 1}
-_LARGE_MODEL_BYTES = 64 << 20
+GPU_BATCH = 16
 
 
 @dataclass(frozen=True)
 class Description:
-    """How a recogniser wants its input."""
+    """The size, channel order, normalisation and alignment of a recogniser's input."""
 
     width: int = 112
     height: int = 112
@@ -66,11 +64,9 @@ class Embedder:
         self.description = _describe(path, session)
         self._session, self._input = session, session.get_inputs()[0]
         self._channels_last = self._input.shape[3] == 3
-        self._on_gpu = runtime == "cuda"
-        one_by_one = isinstance(self._input.shape[0], int) or (
-            path.stat().st_size > _LARGE_MODEL_BYTES and not self._on_gpu
-        )
-        self._batch = 1 if one_by_one else _BATCHES[runtime]
+        # A processor is no faster on several crops at once.
+        in_batches = runtime == "cuda" and not isinstance(self._input.shape[0], int)
+        self._batch = GPU_BATCH if in_batches else 1
         sides = self._input.shape[1:3] if self._channels_last else self._input.shape[2:4]
         described = self.description.height, self.description.width
         if any(isinstance(a, int) and a != b for a, b in zip(sides, described, strict=True)):
@@ -93,20 +89,13 @@ class Embedder:
 
     def embed(self, crops: list[Array]) -> list[Matrix]:
         templates: list[Matrix] = []
-        for part in self._parts(crops):
-            blob = self.blob(part)
-            count = len(blob)
-            if count & (count - 1):  # few distinct shapes, since a GPU plans its work anew for each
-                blob = np.resize(blob, (1 << count.bit_length(), *blob.shape[1:]))
-            output = self._session.run(None, {self._input.name: blob})[0]
-            templates += list(output.reshape(len(blob), -1)[:count].astype(np.float32))
-        return templates
-
-    def _parts(self, crops: list[Array]) -> Iterator[list[Array]]:
         for part in batches(crops, self._batch):
-            # On a processor, padding is wasted work, and each size of batch a copy of the model.
-            whole = self._on_gpu or len(part) == self._batch
-            yield from [part] if whole else batches(part, 1)
+            blob = self.blob(part)
+            if len(part) < self._batch:  # each input shape would need its own copy of the model
+                blob = np.resize(blob, (self._batch, *blob.shape[1:]))
+            output = self._session.run(None, {self._input.name: blob})[0]
+            templates += list(output.reshape(len(blob), -1)[: len(part)].astype(np.float32))
+        return templates
 
     def blob(self, crops: list[Array]) -> Matrix:
         described = self.description
@@ -126,9 +115,9 @@ class Embedder:
 def similarity(landmarks: Array) -> Array:
     """InsightFace's `estimate_norm`: z -> a z + b by least squares, with points as complex z."""
     points = landmarks[:, 0] + 1j * landmarks[:, 1].astype(float)
-    spread = points - points.mean()
-    a = (spread.conj() * _PLACES).sum() / max((abs(spread) ** 2).sum(), 1e-9)
-    b = _PLACES.mean() - a * points.mean()
+    centred = points - points.mean()
+    a = (centred.conj() * _REFERENCE_LANDMARKS).sum() / max((abs(centred) ** 2).sum(), 1e-9)
+    b = _REFERENCE_LANDMARKS.mean() - a * points.mean()
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 

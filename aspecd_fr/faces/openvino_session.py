@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from aspecd_fr import __version__
-from aspecd_fr.batching import cores
+from aspecd_fr.batching import inference_threads
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import home, private_file
 from aspecd_fr.packs import file_digest
@@ -24,9 +24,10 @@ from aspecd_fr.templates import Array
 
 _AVX512 = 13  # as OpenCV numbers the features of a processor
 _LARGEST_FIXED_SIDE = 160
+_LARGE_MODEL_BYTES = 64 << 20
 _ANY_SIZE = (1, 3, -1, -1)
 _SETTINGS: dict[str, Any] = {
-    "INFERENCE_NUM_THREADS": 1,
+    "ENABLE_HYPER_THREADING": True,
     "ENABLE_CPU_PINNING": False,
     # The kernels of about five sizes of photo. By default, mixed sizes gather over a gigabyte.
     "CPU_RUNTIME_CACHE_CAPACITY": "300",
@@ -52,15 +53,28 @@ def _core() -> Any:
     return _openvino().Core()
 
 
+class _Requests:
+    """One process's inference requests for one model, by input shape."""
+
+    def __init__(self) -> None:
+        self.callers = threading.Semaphore(inference_threads())  # each takes memory
+        self.idle: dict[tuple[int, ...], list[Any]] = {}
+        self.compiling = threading.RLock()
+        self.shared: dict[tuple[int, ...], Any] = {}  # a large model, compiled
+
+
 class OpenVinoSession:
-    """Compiled for each concurrent caller, and for each small shape, which beats a dynamic one."""
+    """A model compiled for each small input shape, which is faster than one for any shape.
+
+    Each concurrent caller runs a copy of a small model in its own thread. A large model is
+    compiled once, with a stream for each caller, because streams share the weights.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._model = path, _core().read_model(path)
         self._inputs, self._outputs = map(_ports, (self._model.inputs, self._model.outputs))
-        self._idle: dict[tuple[int, ...], list[Any]] = {}
-        self._pid = 0
-        self._adopt()
+        self._is_large = path.stat().st_size > _LARGE_MODEL_BYTES
+        self._processes: dict[int, _Requests] = {}  # a fork inherits locks, but no threads
 
     def get_inputs(self) -> Sequence[Any]:
         return self._inputs
@@ -72,37 +86,41 @@ class OpenVinoSession:
         (blob,) = feed.values()
         free = len(self._outputs) > 1 and not isinstance(self._inputs[0].shape[2], int)
         shape = _ANY_SIZE if free and not _is_small_square(blob) else blob.shape
-        self._adopt()
-        with self._cores:  # more callers than cores would each keep a copy of the model
-            idle = self._idle.setdefault(shape, [])
+        own = self._processes.get(pid := os.getpid()) or self._processes.setdefault(
+            pid, _Requests()
+        )
+        with own.callers:
+            idle = own.idle.setdefault(shape, [])
             try:
                 request = idle.pop()
             except IndexError:
-                request = self._compiled(shape).create_infer_request()
+                request = self._new_request(own, shape)
             request.set_input_tensor(_openvino().Tensor(blob, shared_memory=True))
             outputs = request.infer().to_tuple()
             idle.append(request)
         return list(outputs)
 
-    def _adopt(self) -> None:
-        """A forked process may inherit locks that nobody in it holds."""
-        if self._pid != os.getpid():
-            self._cores, self._lock = threading.Semaphore(cores()), threading.Lock()
-            self._pid = os.getpid()
+    def _new_request(self, own: _Requests, shape: tuple[int, ...]) -> Any:
+        if not self._is_large:
+            return self._compiled(own, shape, 1).create_infer_request()
+        with own.compiling:
+            if shape not in own.shared:
+                own.shared[shape] = self._compiled(own, shape, inference_threads())
+        return own.shared[shape].create_infer_request()
 
-    def _compiled(self, shape: tuple[int, ...]) -> Any:
-        """Compiling takes longer than a short command's other work, so the result is kept."""
+    def _compiled(self, own: _Requests, shape: tuple[int, ...], streams: int) -> Any:
+        """Compiling takes longer than a short command's other work, so the result is cached."""
+        settings = _SETTINGS | {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams}
         path = _cache_path(self._path, shape)
-        with suppress(OSError, RuntimeError):
-            content = path.read_bytes()
-            digest, kept = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-            if hashlib.sha256(kept).digest() == digest:
-                return _core().import_model(kept, "CPU", _SETTINGS)
-        with self._lock:
+        with suppress(OSError, RuntimeError), path.open("rb") as file:
+            digest, cached = file.read(_DIGEST_BYTES), file.read()
+            if hashlib.sha256(cached).digest() == digest:
+                return _core().import_model(cached, "CPU", settings)
+        with own.compiling:
             model = self._model.clone()
         model.reshape(list(shape))
         _widen_groups(model)
-        compiled = _core().compile_model(model, "CPU", _SETTINGS)
+        compiled = _core().compile_model(model, "CPU", settings)
         with suppress(OSError, InputError), private_file(path) as draft:  # home may be read-only
             compiled.export_model(exported := io.BytesIO())
             draft.write_bytes(hashlib.sha256(exported.getbuffer()).digest() + exported.getvalue())
@@ -114,7 +132,7 @@ def _is_small_square(blob: Array) -> bool:
 
 
 def _cache_path(model: Path, shape: tuple[int, ...]) -> Path:
-    """Named by all that a compiled model depends on, as a home can be shared by machines."""
+    """The name covers all that a compiled model depends on, since machines can share a home."""
     about = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES", "INFERENCE_PRECISION_HINT")
     processor = [_core().get_property("CPU", name) for name in about]
     limits = cv2.getCPUFeaturesLine(), _ISA_LIMIT

@@ -6,7 +6,7 @@ from typing import Any
 
 from aspecd_fr.errors import PackError
 from aspecd_fr.faces.runtime import Session, open_session
-from aspecd_fr.packs import DEFAULT_PACK, model_files, pack_name
+from aspecd_fr.packs import DEFAULT_PACK, model_files, pack_name, read_description
 
 
 def open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
@@ -18,7 +18,7 @@ def open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
     for path in sorted(files, key=lambda path: not path.name.startswith(likely)):
         session = open_session(path, runtime)
         inputs, outputs = session.get_inputs(), session.get_outputs()
-        described = path.with_suffix(".json").exists()
+        described = read_description(path) is not None
         if len(inputs) != 1 or len(inputs[0].shape) != 4:
             if described or len(files) == 1:
                 raise PackError(_not_for_crops(path, inputs))
@@ -32,7 +32,7 @@ def open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
         raise PackError(f"the pack {pack} has no recogniser; one of your own needs a description")
     # A recogniser of the user's own borrows the default pack's detector.
     default = pack_name(None) if pack_name(None) != pack else DEFAULT_PACK
-    if default == pack or not recogniser[0].with_suffix(".json").exists():
+    if default == pack or read_description(recogniser[0]) is None:
         raise PackError(f"the pack {pack} has no detector that gives five landmarks")
     return open_models(default, runtime)[0], *recogniser
 

@@ -1,19 +1,27 @@
 """What runs the ONNX models: OpenVINO on x86 processors, ONNX Runtime elsewhere and on GPUs."""
 
+import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 from aspecd_fr.errors import InputError, PackError
+from aspecd_fr.faces.ort_session import CudaSession, cuda_problem, ort_session
+from aspecd_fr.libraries import NO_GPU
+from aspecd_fr.progress import say
 from aspecd_fr.templates import Array
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, when onnxruntime is first imported
-
-_CUDA = "CUDAExecutionProvider"
+# How OpenCV, OpenVINO, ONNX Runtime, CUDA, cuBLAS and cuDNN say it. They share no exception class.
+_OUT_OF_MEMORY = re.compile(
+    "insufficient memory|out of memory|bad.alloc|failed to allocate|alloc(ation)?_failed"
+    "|smaller than requested bytes",
+    re.IGNORECASE,
+)
 
 
 class Session(Protocol):
@@ -25,15 +33,17 @@ class Session(Protocol):
 
 
 def choose_runtime(device: str) -> str:
-    """`cuda`, `openvino` or `onnxruntime`, for `--device`."""
+    """Return `cuda`, `openvino` or `onnxruntime` for a value of `--device`."""
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"the device must be auto, cpu or cuda, not {device!r}")
     if device != "cpu" and cuda_works():
         return "cuda"
     if device == "cuda":
         raise PackError(
-            "ONNX Runtime cannot use CUDA here; `aspecd-fr doctor` says why, and how to mend it"
+            f"CUDA cannot be used: {cuda_problem()}; `aspecd-fr doctor` says what to do"
         )
+    if device == "auto":
+        _say_if_gpu_goes_unused()
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
     wanted = os.environ.get("ASPECD_FR_RUNTIME", "openvino") == "openvino"
     return (
@@ -41,48 +51,34 @@ def choose_runtime(device: str) -> str:
     )
 
 
-@cache
 def cuda_works() -> bool:
-    """Whether a session really lands on a GPU: ONNX Runtime falls back to the CPU unasked."""
-    import onnxruntime
+    """Whether this process can run a convolution on a GPU."""
+    return cuda_problem() is None
 
-    if _CUDA not in onnxruntime.get_available_providers():
-        return False
-    from onnxruntime.datasets import get_example
 
-    onnxruntime.preload_dlls()
-    try:
-        session = onnxruntime.InferenceSession(
-            get_example("sigmoid.onnx"), providers=[_CUDA], enable_fallback=0
-        )
-    except Exception:  # ONNX Runtime's errors share no base class
-        return False
-    return _CUDA in session.get_providers()
+@cache
+def _say_if_gpu_goes_unused() -> None:
+    problem = cuda_problem()
+    if problem != NO_GPU and any(importlib.metadata.distributions(name="onnxruntime-gpu")):
+        say(f"Using the CPU, because {problem}; `aspecd-fr doctor` says what to do.")
 
 
 def open_session(path: Path, runtime: str) -> Session:
-    """A session that uses one core a call, and that many threads can call at once."""
+    """Open a model. Each call of it uses one core, and many threads can call it at once."""
     from aspecd_fr.faces.openvino_session import OpenVinoSession
 
     try:
-        return OpenVinoSession(path) if runtime == "openvino" else _ort_session(path, runtime)
-    except (ImportError, MemoryError):
+        if runtime == "openvino":
+            return OpenVinoSession(path)
+        return CudaSession(path) if runtime == "cuda" else ort_session(path)
+    except ImportError:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(f"{path} needs more memory than is free") from error
         detail = str(error).strip().splitlines()[-1]
         raise PackError(f"{path} is damaged or cannot run here ({detail}); replace it") from error
 
 
-def _ort_session(path: Path, runtime: str) -> Session:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3  # the models declare one batch size and are run with others
-    # An exhaustive search for the best convolution would be repeated for every input shape.
-    cuda = _CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}
-    providers = [cuda] if runtime == "cuda" else ["CPUExecutionProvider"]
-    session: Session = onnxruntime.InferenceSession(
-        path, options, providers=providers, enable_fallback=0
-    )
-    return session
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))

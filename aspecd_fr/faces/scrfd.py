@@ -4,46 +4,52 @@ The outputs are decoded here, and a test holds the result to that of InsightFace
 Importing that class takes longer than all the rest of a short command.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from aspecd_fr.faces.runtime import Session
 from aspecd_fr.templates import Array
 
-# A row a face: x and y of the box's two corners and of five landmarks, then the score.
+# One row for each face: x and y of the box's two corners and of five landmarks, then the score.
 POINTS, SCORE = slice(0, 14), 14
 MIN_SCORE = 0.5
 
-_SAME_FACE = 0.4  # intersection over union
+_NMS_THRESHOLD = 0.4  # intersection over union
 _STRIDES = (8, 16, 32, 64, 128)
 
 
 class Scrfd:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, squares: Sequence[int] = ()) -> None:
+        """With `squares`, every input is padded to the smallest of those sides that holds it."""
+        self._squares = squares
         self._session, port = session, session.get_inputs()[0]
         self._input = port.name
         fixed = all(isinstance(side, int) for side in port.shape[2:])
-        self.only_shape: tuple[int, ...] | None = tuple(port.shape[2:]) if fixed else None
+        self.fixed_shape: tuple[int, ...] | None = tuple(port.shape[2:]) if fixed else None
         self._strides = _STRIDES[: len(session.get_outputs()) // 3]
 
-    def fitted(
-        self, pixels: Array, side: int, least: float = MIN_SCORE, square: bool = False
+    def detect_resized(
+        self, pixels: Array, side: int, min_score: float = MIN_SCORE, square: bool = False
     ) -> Array:
-        """The faces seen with the long side scaled to `side`."""
-        side = min(self.only_shape or (side,))
+        """Detect with the long side scaled to `side`. The result is in the pixels given."""
+        side = min(self.fixed_shape or (side,))
         height, width = pixels.shape[:2]
         size = [max(1, own * side // max(height, width)) for own in (width, height)]
-        faces = self(cv2.resize(pixels, size), least, (side, side) if square else None)
+        faces = self(cv2.resize(pixels, size), min_score, (side, side) if square else None)
         faces[:, POINTS] *= max(height, width) / side
         return faces
 
     def __call__(
-        self, pixels: Array, least: float = MIN_SCORE, shape: tuple[int, ...] | None = None
+        self, pixels: Array, min_score: float = MIN_SCORE, shape: tuple[int, ...] | None = None
     ) -> Array:
-        """The faces in pixels that are padded to `shape`, or as little as the network allows."""
+        """Detect in pixels that are padded to `shape`, or as little as the network allows."""
         step = self._strides[-1]
-        height, width = self.only_shape or shape or pixels.shape[:2]
+        height, width = self.fixed_shape or shape or pixels.shape[:2]
         height, width = height + -height % step, width + -width % step
+        if self._squares and not self.fixed_shape:
+            height = width = min(side for side in self._squares if side >= max(height, width))
         below, beside = height - pixels.shape[0], width - pixels.shape[1]
         if below or beside:
             pixels = cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_CONSTANT)
@@ -54,7 +60,7 @@ class Scrfd:
         faces = [np.empty((0, 15), np.float32)]
         for level, stride in enumerate(self._strides):
             scores, sides, marks = outputs[level :: len(self._strides)]
-            hits = np.flatnonzero(scores >= least)
+            hits = np.flatnonzero(scores >= min_score)
             if len(hits):
                 anchors = scores.size * stride**2 // (height * width)
                 rows, columns = np.divmod(hits // anchors, width // stride)
@@ -65,13 +71,13 @@ class Scrfd:
                 shift(found, columns[:, None], rows[:, None])
                 found[:, POINTS] *= stride
                 faces.append(found)
-        return distinct(np.concatenate(faces))
+        return nms(np.concatenate(faces))
 
 
-def distinct(faces: Array) -> Array:
-    """Of boxes that overlap, the one with the best score. The best come first."""
+def nms(faces: Array) -> Array:
+    """Non-maximum suppression: of boxes that overlap, keep the best. The best come first."""
     boxes = np.hstack([faces[:, :2], faces[:, 2:4] - faces[:, :2] + 1])
-    kept = cv2.dnn.NMSBoxes(boxes.tolist(), faces[:, SCORE].tolist(), 0, _SAME_FACE)
+    kept = cv2.dnn.NMSBoxes(boxes.tolist(), faces[:, SCORE].tolist(), 0, _NMS_THRESHOLD)
     return faces.take(np.asarray(kept, int), axis=0)
 
 

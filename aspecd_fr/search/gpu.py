@@ -1,13 +1,16 @@
-"""Scanning on a GPU, which holds the fine codes as float16, as far as its allowance goes."""
+"""Scanning on a GPU, which holds the fine codes as float16, up to a limit of memory."""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from aspecd_fr import libraries
 from aspecd_fr.errors import GalleryError, InputError
 from aspecd_fr.templates import Array
 
@@ -17,19 +20,34 @@ _ALLOWANCE = "ASPECD_FR_SEARCH_GPU_MB"
 _DEFAULT_MEGABYTES = 4096
 _SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB
 _MOST_RESULTS = 2048  # FAISS's limit
+_TRIAL = f"""
+import faiss, numpy
+resources, config = faiss.StandardGpuResources(), faiss.GpuIndexFlatConfig()
+resources.setTempMemory({_SCRATCH_BYTES})
+config.useFloat16 = True
+index, rows = faiss.GpuIndexFlatIP(resources, 8, config), numpy.eye(8, dtype="f4")
+index.add(rows)
+assert index.search(rows, 1)[1].ravel().tolist() == list(range(8)), "its results are wrong"
+"""
 
 
 class Gpu:
     """`StandardGpuResources` is not thread-safe, so each gallery has its own, behind a lock."""
 
     def __init__(self, faiss: Any, allowance: int) -> None:
-        self._faiss, self._allowance = faiss, allowance
+        self._faiss, self._allowance, self._pid = faiss, allowance, os.getpid()
         self._resources = faiss.StandardGpuResources()
         self._resources.setTempMemory(_SCRATCH_BYTES)
         self._lock = threading.RLock()
+        weakref.finalize(self, _release, [self._resources], self._pid)
+
+    @property
+    def inherited(self) -> bool:
+        """True in a forked child, which must build its scans again: using these would abort it."""
+        return self._pid != os.getpid()
 
     def scan(self, codes: Array) -> Scan | None:
-        """None if these do not fit, and are to be scanned on the CPU."""
+        """Copy the codes to the GPU. None means that they do not fit, and stay on the CPU."""
         size = 2 * codes["fine"].size
         config = self._faiss.GpuIndexFlatConfig()
         config.useFloat16 = True
@@ -52,12 +70,18 @@ class Gpu:
         return scan
 
     def _free(self, held: list[Any], size: int) -> None:
-        with self._lock:  # freeing an index uses the resources too
-            held.clear()
+        with nullcontext() if self.inherited else self._lock:  # freeing uses the resources too
+            _release(held, self._pid)
             self._allowance += size
 
 
+def _release(held: list[Any], owner: int) -> None:
+    """Freeing its parent's GPU memory would abort a forked child, so there it is let be."""
+    held.pop().thisown = owner == os.getpid()
+
+
 def find_gpu(device: str) -> Gpu | None:
+    """The GPU to search on for a value of `--device`, or None for the CPU."""
     megabytes = os.environ.get(_ALLOWANCE) or str(_DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise InputError(f"{_ALLOWANCE} must be a whole number of megabytes, not {megabytes!r}")
@@ -65,12 +89,28 @@ def find_gpu(device: str) -> Gpu | None:
         return None
     import faiss
 
-    if faiss.get_num_gpus():
+    if not (problem := faiss_gpu_problem()):
         return Gpu(faiss, int(megabytes) << 20)
     if device == "cuda":
         raise GalleryError(
-            "FAISS cannot use CUDA here; `aspecd-fr doctor` says how to install faiss-gpu, "
+            f"FAISS cannot use CUDA: {problem}; `aspecd-fr doctor` says how to install faiss-gpu, "
             f"and {_ALLOWANCE}=0 searches on the CPU",
             "no_gpu",
         )
     return None
+
+
+def faiss_gpu_problem() -> str | None:
+    """Why FAISS cannot search on a GPU in this process, or None if it can."""
+    import faiss
+
+    if not hasattr(faiss, "StandardGpuResources"):
+        return "the FAISS in use is a CPU build"
+    return _trial_problem() if libraries.cuda_starts() else libraries.NO_GPU
+
+
+@cache
+def _trial_problem() -> str | None:
+    """FAISS aborts on a card that it was not built for, so another process tries it first."""
+    failure = libraries.subprocess_failure(_TRIAL)
+    return failure and f"a trial search on the GPU failed ({failure})"

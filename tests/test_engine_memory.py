@@ -1,0 +1,48 @@
+"""Running out of memory, and sharing a large model's weights."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from aspecd_fr.faces.engine import Engine, Job
+from aspecd_fr.faces.ort_session import ort_session
+from aspecd_fr.faces.runtime import open_session
+
+
+def run_out_of_memory(*_):
+    """Has ONNX Runtime ask for more than any machine has, so that the error is its real one."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 7, opset_import: ["" : 11]>
+        huge (int64[1] size) => (float[n] zeros) { zeros = ConstantOfShape(size) }
+    """)
+    ort_session(model.SerializeToString()).run(None, {"size": np.array([1 << 58])})
+
+
+@pytest.mark.parametrize("model", ["detector", "recogniser"])
+def test_a_photo_that_exhausts_the_memory_does_not_end_its_batch(
+    pack, portrait, group_photo, monkeypatch, model
+):
+    engine = Engine(str(pack), "onnxruntime")
+    part, name, too_large = {
+        "detector": (engine._detector._model._session, "run", lambda _, f: f["input.1"].size > 1e5),
+        "recogniser": (engine._embedder, "embed", lambda crops: len(crops) > 2),
+    }[model]
+    real = getattr(part, name)
+    monkeypatch.setattr(part, name, lambda *a: (run_out_of_memory if too_large(*a) else real)(*a))
+    jobs = [Job(portrait), Job(group_photo, every_face=True), Job(portrait)]
+    first, crowd, last = engine.analyse_batch(jobs)
+    assert (crowd.code, crowd.faces) == ("out_of_memory", [])
+    assert first.faces[0].template.shape == last.faces[0].template.shape == (512,)
+
+
+def test_other_failures_of_a_model_are_not_blamed_on_the_photo(pack, portrait, monkeypatch):
+    engine = Engine(str(pack), "onnxruntime")
+    monkeypatch.setattr(engine._embedder, "embed", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        engine.analyse_batch([Job(portrait)])
+
+
+def test_a_model_that_does_not_fit_is_not_called_damaged(pack, monkeypatch):
+    monkeypatch.setattr("aspecd_fr.faces.runtime.ort_session", run_out_of_memory)
+    with pytest.raises(MemoryError, match="w600k_mbf"):
+        open_session(pack / "w600k_mbf.onnx", "onnxruntime")
