@@ -27,7 +27,7 @@ _JOINERS = re.compile("[\u200c\u200d]+")
 
 
 def person_name(name: object) -> str:
-    """The one spelling by which a person is stored and found."""
+    """Check a person's name, and normalise it to the form in which it is stored and looked up."""
     if name is None:
         raise InputError("a person's name is missing")
     if not isinstance(name, str | Integral | UUID):
@@ -43,7 +43,7 @@ def person_name(name: object) -> str:
 
 
 def folded(text: str) -> str:
-    """One spelling for texts that differ only in Unicode form or in what cannot be seen."""
+    """Normalise the Unicode form and the spaces, and remove invisible characters."""
     if text.isascii():
         return text.strip()
     plain = unicodedata.normalize("NFC", _LIKE_A_SPACE.sub(" ", _INVISIBLE.sub("", text))).strip()
@@ -65,7 +65,7 @@ def _visible_joiner(run: re.Match[str]) -> str:
 
 
 def label(text: str) -> str:
-    """A column name or class label, whatever its letter case and spacing."""
+    """Normalise a column name or class label, so that case and spacing do not matter."""
     return " ".join(folded(text).casefold().split())
 
 
@@ -87,5 +87,5 @@ def attributes(suppress: Suppress | None) -> Profile:
 
 
 def printable(text: object) -> str:
-    """Text that cannot steer a terminal."""
+    """Escape control characters, so that the text is safe to print in a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))

@@ -32,10 +32,10 @@ _TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "same"], True) | d
 
 @command(
     "verify",
-    "are two photos of one person, or is a photo of someone in a gallery?",
+    "check whether two photos show the same person, or a photo shows an enrolled person",
     argument("photos", nargs="*", metavar="PHOTO", help="two photos, or one with --gallery"),
     argument("--gallery", help="a gallery file, or a postgresql:// URL"),
-    argument("--person", metavar="ID", help="who, in the gallery, the photo is said to be of"),
+    argument("--person", metavar="ID", help="the enrolled person to compare the photo with"),
     *shared("suppress fmr encoding"),
     *MODELS,
     argument("--pairs", metavar="P.csv", help="columns first,second, and optionally same"),

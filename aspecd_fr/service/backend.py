@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from aspecd_fr.batching import cores
+from aspecd_fr.faces.engine import Job, load_engine_of
 from aspecd_fr.files import StrPath
 from aspecd_fr.gallery.gallery import Gallery
 from aspecd_fr.gallery.results import Match
@@ -24,6 +25,7 @@ class Backend:
     def __init__(self, gallery: Gallery, pack: StrPath | None, device: str) -> None:
         self.gallery = gallery
         self.verify = partial(verify, modules=gallery.modules, pack=pack, device=device)
+        self._engine = load_engine_of(gallery.modules.recogniser, pack, device, "the gallery is")
         self._budget = PixelBudget()
         self._searches = SearchQueue(self._search_batch, cores())
         # More threads than cores, so that a slow photo shares a core and holds nobody up. Changes
@@ -62,4 +64,7 @@ class Backend:
             return await asyncio.wrap_future(pool.submit(work))
 
     def _search_batch(self, photos: list[bytes], top: int, fmr: float | None) -> list[list[Match]]:
-        return [self.gallery.search(photo, top, fmr=fmr) for photo in photos]
+        if len(photos) == 1:  # this way, its work is spread over any idle cores
+            return [self.gallery.search(photos[0], top, fmr=fmr)]
+        analyses = self._engine._analyse([Job(photo, every_face=True) for photo in photos])
+        return self.gallery.match_faces(analyses, top, fmr=fmr)
