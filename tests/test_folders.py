@@ -90,3 +90,5 @@ def test_enrolling_peoples_folders_side_by_side(tmp_path, people):
     assert cli("enroll", tmp_path / "g", people / "p0", people / "p1").code == 0
     lines = cli("list", tmp_path / "g", "--json").lines
     assert [(line["person"], line["photos"]) for line in lines] == [("p0", 2), ("p1", 2)]
+    alone = cli("enroll", tmp_path / "g2", people / "p0")
+    assert "named after its file" in alone.err and "--person NAME" in alone.err

@@ -21,7 +21,7 @@ def drawing_paths(photos: Sequence[Path], folder: Path) -> list[Path]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, but --draw takes a folder")
     sources = [Path(os.path.abspath(photo)).parts for photo in photos]  # noqa: PTH100
-    shared = len(os.path.commonprefix([parts[:-1] for parts in sources]))
+    shared = len(os.path.commonprefix([parts[:-1] for parts in sources]))  # noqa: RUF071
     targets: dict[Path, tuple[str, ...]] = {}
     paths = []
     for parts in sources:

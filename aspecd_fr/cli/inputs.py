@@ -3,12 +3,14 @@
 import re
 from argparse import Namespace
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aspecd_fr.cli.consent_columns import ConsentCheck, consents
 from aspecd_fr.errors import InputError
 from aspecd_fr.gallery.results import Enrolment, Entry
-from aspecd_fr.names import person_name
+from aspecd_fr.names import person_name, printable
+from aspecd_fr.progress import say
 from aspecd_fr.readers.tables import Table, read_table
 
 if TYPE_CHECKING:
@@ -59,16 +61,23 @@ def photo_entries(
         if person:
             raise InputError("a manifest names its own people, so --person cannot go with it")
         table = read_table(args.manifest, ["person", "photo"], getattr(args, "encoding", None))
+        people, photos = table.people(), table.paths("photo")
+        faces, last_days = _faces(table, face), expiries(table, expires)
         asked = consents(table, suppress, check, used=("person", "photo", "face", "expires"))
-        columns = table.people(), table.paths("photo"), asked
-        rows = zip(*columns, _faces(table, face), expiries(table, expires), strict=True)
+        rows = zip(people, photos, asked, faces, last_days, strict=True)
         return [Entry(*row) for row in rows], []
     entries, refused = [], []
-    for name, photo in filed_photos(args.photos, person):
+    for name, photo in (filed := filed_photos(args.photos, person)):
         try:
             entries.append(Entry(person_name(name), photo, suppress, face, expires))
         except InputError as error:
             refused.append(Enrolment(str(photo), None, name, "skipped", str(error), "bad_name"))
+    folder = Path(args.photos[0])
+    if not person and all(photo.parent == folder for _, photo in filed):
+        say(
+            f"Each photo in {printable(folder)} is taken as another person, named after its file. "
+            "If they all show one person, use --person NAME."
+        )
     return entries, refused
 
 
