@@ -1,5 +1,6 @@
 import unicodedata
 import zipfile
+from argparse import Namespace
 from datetime import date, datetime
 
 import openpyxl
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aspecd_fr import InputError
+from aspecd_fr.cli.inputs import photo_entries
 from aspecd_fr.names import attributes, folded, person_name, printable
 from aspecd_fr.readers.tables import read_table, write_table
 
@@ -242,3 +244,10 @@ def test_workbooks_that_cannot_be_read_say_why(tmp_path, monkeypatch):
     monkeypatch.setattr("aspecd_fr.readers.tables.workbooks.MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more"):
         read_table(tmp_path / "t.xlsx", ["person"])
+
+
+@pytest.mark.parametrize("cell", ["2", "2.0", "2,00", "2.0E+00"])
+def test_a_face_number_as_spreadsheets_write_it(tmp_path, cell):
+    (tmp_path / "t.csv").write_text(f"person;photo;face\nA;a.jpg;{cell}\nB;b.jpg;\n")
+    entries, _ = photo_entries(Namespace(manifest=tmp_path / "t.csv"))
+    assert [entry.face for entry in entries] == [2, None]

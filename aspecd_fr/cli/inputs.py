@@ -16,7 +16,8 @@ from aspecd_fr.readers.tables import Table, read_table
 if TYPE_CHECKING:
     from aspecd_fr.protection.module_set import ModuleSet
 
-_WHOLE_NUMBER = re.compile(r"\d{1,9}([.,]0*)?")  # pandas writes 1.0 in a column with gaps
+# pandas writes 1.0 in a column with gaps, and a spreadsheet can write 1,00 or 1.0E+00.
+_WHOLE_NUMBER = re.compile(r"\d{1,9}([.,]0*)?([eE]\+?0+)?")
 _LIKE_EXPIRES = re.compile(r"expir(e[sd]?|y|ation)([ _-]?(date|on|at))?")
 
 
@@ -102,4 +103,4 @@ def _faces(table: Table, default: int | None) -> list[int | None]:
     for row, cell in enumerate(cells):
         if cell and not _WHOLE_NUMBER.fullmatch(cell):
             raise table.error(row, f"face must be a number, from 1 at the left, not {cell!r}")
-    return [int(re.split("[.,]", cell)[0]) if cell else default for cell in cells]
+    return [int(re.split("[.,eE]", cell)[0]) if cell else default for cell in cells]

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+from PIL import Image
+
 from aspecd_fr.errors import InputError, PhotoError
 from aspecd_fr.faces.photos import Picture
 from aspecd_fr.service.bodies import Upload
@@ -37,6 +39,8 @@ class PixelBudget:
     """Requests get their pixels in order of arrival. One larger than the budget runs alone."""
 
     def __init__(self) -> None:
+        # Blocks this large go straight back to the system. Each thread would keep its smaller ones.
+        Image.core.set_block_size(64 << 20)
         self._free = BUDGET
         self._queue, self._released = asyncio.Lock(), asyncio.Event()
 
