@@ -1,5 +1,7 @@
+import shutil
+
 import pytest
-from support import cli
+from support import cli, names
 
 from aspecd_fr import InputError
 from aspecd_fr.faces.folders import filed_photos
@@ -92,3 +94,18 @@ def test_enrolling_peoples_folders_side_by_side(tmp_path, people):
     assert [(line["person"], line["photos"]) for line in lines] == [("p0", 2), ("p1", 2)]
     alone = cli("enroll", tmp_path / "g2", people / "p0")
     assert "named after its file" in alone.err and "--person NAME" in alone.err
+
+
+def test_folders_of_loose_photos_side_by_side_are_told_by_their_faces(tmp_path, people):
+    def listed(*folders):
+        out = tmp_path / f"{len(folders)}.npy"
+        return [line["person"] for line in cli("embed", *folders, "--out", out, "--json").lines]
+
+    for folder, numbers in {"staff": (0, 1, 2), "visitors": (3, 4)}.items():
+        (tmp_path / folder).mkdir()
+        for number in numbers:
+            shutil.copy(people / f"p{number}/a.jpg", tmp_path / folder / f"e{number}.jpg")
+    assert listed(tmp_path / "staff", tmp_path / "visitors") == names(5, "e")
+    folders = sorted(shutil.copytree(people, tmp_path / "photos").iterdir())[:3]
+    shutil.copy(people / "p5/a.jpg", folders[0] / "b.jpg")  # one misfiled photo changes nothing
+    assert listed(*folders) == sorted(names(3) * 2)

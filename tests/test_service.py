@@ -185,6 +185,15 @@ def test_every_route_but_two_needs_a_token_and_the_second_only_matches(service, 
     assert refusal(service.post("/search?fmr=0.1", people / "p4/b.jpg", SEARCH))[0] == 403
 
 
+def test_a_door_is_told_of_a_look_alike(service, people):
+    assert service.post("/people/twin/photos", people / "p0/b.jpg").ok
+    for token in (FULL, SEARCH):
+        (face,) = service.post("/search", people / "p0/a.jpg", token).json()
+        assert (face["person"], face["rivals"]) == ("p0", ["twin"])
+    assert "rivals" in service("GET", "/openapi.json").text
+    assert service("DELETE", "/people/twin").ok
+
+
 def test_each_failure_has_its_code(service, people):
     path = people / "p0/a.jpg"
     photo, blank = {"data": path.read_bytes()}, encoded(np.zeros((99, 99, 3), np.uint8))
@@ -394,12 +403,20 @@ def test_a_large_upload_is_never_written(service, portrait):
     assert bytes_written() - before < 100_000 < len(large) / 40
 
 
-def test_clients_at_once_each_get_their_own_answer(service, people):
-    def search(name):
-        return service.post("/search", people / name / "b.jpg").json()[0]["person"]
+def test_clients_at_once_each_get_their_own_answer(service, people, group_photo):
+    def search(request):
+        reply = service("POST", f"/search?top={request[1]}", data=request[0])
+        if not reply.ok:
+            return refusal(reply)
+        return [(face["person"], len(face["candidates"])) for face in reply.json()]
 
+    photos = [(people / name / "b.jpg").read_bytes() for name in ("p0", "p1", "p2", "p3")]
+    asked = [*zip(photos, (1, 2, 2, 2), strict=True), (b"words", 2)] * 8
+    expected = [[("p0", 1)], [("p1", 2)], [("p2", 2)], [(None, 2)], (422, "not_a_photo")] * 8
+    asked.insert(20, (group_photo.read_bytes(), 2))
+    expected.insert(20, [(name, 2) for name in ("p0", "p1", "p2", None, None, None)])
     with ThreadPoolExecutor(16) as clients:
-        assert list(clients.map(search, ["p0", "p1", "p2"] * 16)) == ["p0", "p1", "p2"] * 16
+        assert list(clients.map(search, asked)) == expected
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +50,7 @@ def exactly_one(**given: object) -> None:
 
 
 def photo_entries(
-    args: Namespace, check: ConsentCheck | None = None
+    args: Namespace, check: ConsentCheck | None = None, modules: "ModuleSet | None" = None
 ) -> tuple[list[Entry], list[Enrolment]]:
     """The photos to work on, and a skipped result for each whose person's name is invalid."""
     from aspecd_fr.faces.folders import filed_photos
@@ -68,7 +69,8 @@ def photo_entries(
         rows = zip(people, photos, asked, faces, last_days, strict=True)
         return [Entry(*row) for row in rows], []
     entries, refused = [], []
-    for name, photo in (filed := filed_photos(args.photos, person)):
+    filed = filed_photos(args.photos, person, partial(_show_strangers, args, modules))
+    for name, photo in filed:
         try:
             entries.append(Entry(person_name(name), photo, suppress, face, expires))
         except InputError as error:
@@ -80,6 +82,18 @@ def photo_entries(
             "If they all show one person, use --person NAME."
         )
     return entries, refused
+
+
+def _show_strangers(
+    args: Namespace, modules: "ModuleSet | None", folders: list[list[Path]]
+) -> bool:
+    from aspecd_fr.faces.engine import load_engine, load_engine_of
+    from aspecd_fr.faces.strangers import show_strangers
+
+    if modules is None:
+        return show_strangers(folders, load_engine(args.pack, args.device))
+    engine = load_engine_of(modules.recogniser, args.pack, args.device, "the modules are")
+    return show_strangers(folders, engine)
 
 
 def expiries(table: Table, default: str | None) -> list[str | None]:

@@ -1,8 +1,8 @@
 """Finding the photos in folders, and whom each is filed under."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,11 +23,16 @@ _SYSTEM_ENTRY = re.compile(
 _NOT_PHOTOS = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xmp", ".aae", ".npy", ".gallery"}
 
 
-def filed_photos(paths: Iterable[StrPath], person: str | None = None) -> list[tuple[str, Path]]:
+def filed_photos(
+    paths: Iterable[StrPath],
+    person: str | None = None,
+    show_strangers: Callable[[list[list[Path]]], bool] = lambda _: False,
+) -> list[tuple[str, Path]]:
     """Each photo with the name of its person, which is `person` if that is given.
 
     Otherwise a folder's subfolders are people, and a loose photo is named after its file. People's
-    folders can also be listed side by side, as a shell does for `photos/*`.
+    folders can also be listed side by side, as a shell does for `photos/*`. Folders of loose photos
+    look just the same, so `show_strangers` is asked whether their photos are of different people.
     """
     given = [Path(path) for path in paths]
     for path in given:
@@ -36,7 +41,11 @@ def filed_photos(paths: Iterable[StrPath], person: str | None = None) -> list[tu
             raise InputError(f"there is no folder {path}")
     if len(given) > 1:
         given = _without_system_entries(given)
-    parents_of_people = _parents_of_people(given)
+    parents_of_people = {
+        parent
+        for parent, folders in _photo_folders_side_by_side(given).items()
+        if person or not show_strangers(folders)
+    }
     filed: list[tuple[str, Path]] = []
     for path in given:
         if path.parent in parents_of_people:
@@ -62,22 +71,20 @@ def _without_system_entries(given: list[Path]) -> list[Path]:
     ]
 
 
-def _parents_of_people(given: list[Path]) -> set[Path]:
-    """Folders side by side are people if one of them holds photos and no further folders."""
-    folders = [path for path in given if path.is_dir() and path.name not in ("", "..")]
-    siblings = Counter(folder.parent for folder in set(folders))
-    return {
-        folder.parent
-        for folder in folders
-        if siblings[folder.parent] > 1 and _holds_only_photos(folder)
-    }
-
-
-def _holds_only_photos(folder: Path) -> bool:
-    with suppress(OSError):
-        entries = [path for path in _entries(folder) if path.suffix.lower() not in _NOT_PHOTOS]
-        return bool(entries) and not any(path.is_dir() for path in entries)
-    return False
+def _photo_folders_side_by_side(given: list[Path]) -> dict[Path, list[list[Path]]]:
+    """The photos of each folder that holds only photos and has a sibling, by the parent."""
+    folders = [
+        path for path in dict.fromkeys(given) if path.is_dir() and path.name not in ("", "..")
+    ]
+    siblings = Counter(folder.parent for folder in folders)
+    found = defaultdict(list)
+    for folder in folders:
+        if siblings[folder.parent] > 1:
+            with suppress(OSError):
+                photos = [own for own in _entries(folder) if own.suffix.lower() not in _NOT_PHOTOS]
+                if photos and not any(photo.is_dir() for photo in photos):
+                    found[folder.parent].append(photos)
+    return found
 
 
 def _filed_in(folder: Path, entries: list[Path]) -> list[tuple[str, Path]]:
