@@ -90,6 +90,8 @@ def _show_strangers(
     from aspecd_fr.faces.engine import load_engine, load_engine_of
     from aspecd_fr.faces.strangers import show_strangers
 
+    if getattr(args, "ray", None):  # this machine may not have the models
+        return False
     if modules is None:
         return show_strangers(folders, load_engine(args.pack, args.device))
     engine = load_engine_of(modules.recogniser, args.pack, args.device, "the modules are")
