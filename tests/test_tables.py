@@ -142,6 +142,7 @@ def people_in(tmp_path, content, encoding=None):
     "names",
     [
         "Chloé",
+        "Anna Müller",
         "Jürgen Weiß,Seán O\u2019Brien",
         "José Muñoz,João Gonçalves,María Peña",
         "Hélène Lefèvre,François Côté",

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from aspecd_fr.errors import InputError
 
-_ACCEPTED = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "ascii", "cp1252"]
-# A few names are too little to tell these apart, so a table that looks like one is refused.
-_REFUSED = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949"]
-_REFUSED += ["gb18030", "big5", "mac_roman"]
-_NEARLY_AS_LIKELY = 0.75
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "ascii"]
+_CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1257), 874, 932, 949)]
+_CODE_PAGES += ["gb18030", "big5", "mac_roman"]
+_NEARLY_AS_LIKELY = 0.85
 
 
 def decoded(path: Path, content: bytes, encoding: str | None) -> str:
@@ -23,15 +22,17 @@ def decoded(path: Path, content: bytes, encoding: str | None) -> str:
 
 
 def _detected(path: Path, content: bytes) -> str:
+    """Unicode or Windows-1252. A few names are too little to tell the other code pages apart."""
     from chardet import detect_all
 
     sample = b"\n".join(line for line in content.splitlines() if not line.isascii())
-    guesses = detect_all(
-        sample, ignore_threshold=True, include_encodings=_ACCEPTED + _REFUSED, compat_names=False
-    )
-    least = _NEARLY_AS_LIKELY * guesses[0]["confidence"]
+    known = _UNICODE + _CODE_PAGES
+    guesses = detect_all(sample, ignore_threshold=True, include_encodings=known, compat_names=False)
     for guess in guesses:
-        if guess["encoding"] in _ACCEPTED and guess["confidence"] >= least:
-            return str(guess["encoding"])
+        if (name := guess["encoding"]) in _UNICODE:
+            return str(name)
+        likely = name and guess["confidence"] >= _NEARLY_AS_LIKELY * guesses[0]["confidence"]
+        if likely and sample.decode(str(name), "replace") == sample.decode("cp1252", "replace"):
+            return "cp1252"
     problem = f"{path} is not UTF-8, so names could be garbled; save it as CSV UTF-8"
     raise InputError(problem, "unknown_encoding")
