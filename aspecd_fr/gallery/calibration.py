@@ -7,7 +7,7 @@ import numpy as np
 from aspecd_fr.names import Profile
 from aspecd_fr.numeric.people import distinct_people
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.stores.register import Register, write_setting
+from aspecd_fr.stores.register import Register
 from aspecd_fr.stores.state import State
 from aspecd_fr.thresholds.impostors import impostor_curve, score_counts
 from aspecd_fr.thresholds.rates import Curve, lifted
@@ -30,10 +30,10 @@ class Calibration:
         self, profile: Profile, state: State, fmr: float, score_shift: float = 0
     ) -> float:
         """A search meets everyone, so each pair gets its share of the rate."""
-        everyone, rates = max(sum(state.counts.values()), 1), self._modules.rates(profile)
+        everyone, rates = max(state.everyone, 1), self._modules.rates(profile)
         floor = rates.alike.threshold(fmr / min(everyone, _MAYBE_ALIKE))
         ordinary = max(floor, rates.impostors.threshold(fmr / everyone))
-        # What the gallery measured already holds its own people's score_shift.
+        # What the gallery measured already holds its own people's score shift.
         measured = self.curve(profile, state).threshold(fmr / everyone)
         return max(lifted(ordinary, score_shift), measured)
 
@@ -43,7 +43,7 @@ class Calibration:
             # Too few to measure may still be all of one gender and ethnicity.
             return self._modules.rates(profile).alike
         if not _current(self._measured.get(profile), profile, state):
-            stored = self._stored(profile)
+            stored = self._stored().get(profile)
             fresh = stored if _current(stored, profile, state) else None
             turnover = state.turnover[state.number(profile)]
             self._measured[profile] = fresh or (turnover, self._measure(profile))
@@ -52,19 +52,22 @@ class Calibration:
     def save(self) -> None:
         """Spare each later reader the measuring."""
         state = self._register.state()
-        for profile, people in state.counts.items():
-            if people >= MIN_PEOPLE and not _current(self._stored(profile), profile, state):
-                scores = self.curve(profile, state).scores
-                entry = json.dumps([self._measured[profile][0], scores]).encode()
-                with self._register.writing():
-                    write_setting(self._register.store, _key(profile), entry)
+        large = [profile for profile, people in state.counts.items() if people >= MIN_PEOPLE]
+        stored = self._stored() if large else {}
+        if all(_current(stored.get(profile), profile, state) for profile in large):
+            return
+        scores = {profile: self.curve(profile, state).scores for profile in large}
+        # In one setting, since the names of several would show a sealed gallery's profiles.
+        entries = {",".join(p): [self._measured[p][0], own] for p, own in scores.items()}
+        with self._register.writing():
+            self._register.settings["calibration"] = json.dumps(entries).encode()
 
-    def _stored(self, profile: Profile) -> _Measured | None:
-        content = self._register.setting(_key(profile))
-        if content is None:
-            return None
-        turnover, scores = json.loads(content)
-        return turnover, Curve(tuple(scores))
+    def _stored(self) -> dict[Profile, _Measured]:
+        entries = json.loads(self._register.setting("calibration") or "{}")
+        return {
+            tuple(profile.split(",")): (turnover, Curve(tuple(scores)))
+            for profile, (turnover, scores) in entries.items()
+        }
 
     def _measure(self, profile: Profile) -> Curve:
         rates, templates = self._modules.rates(profile), self._register.sample(profile, _SAMPLE)
@@ -73,10 +76,6 @@ class Calibration:
             return rates.alike
         counts = score_counts(templates, np.arange(len(templates)))[0]
         return rates.impostors.at_least(impostor_curve(counts))
-
-
-def _key(profile: Profile) -> str:
-    return f"impostors of {','.join(profile)}"
 
 
 def _current(measured: _Measured | None, profile: Profile, state: State) -> bool:

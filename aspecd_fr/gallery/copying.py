@@ -1,196 +1,166 @@
-"""Copying a gallery whole, and restoring a backup. Both make one gallery's people another's."""
+"""Copying a gallery while it is in use. A copy has everyone who is listed, and the erasure log."""
 
-from contextlib import closing
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
-from aspecd_fr.errors import GalleryError, InputError
-from aspecd_fr.files import StrPath, keyed_digest
-from aspecd_fr.gallery import erasure_lists
-from aspecd_fr.gallery.calibration import Calibration
-from aspecd_fr.gallery.consent import tightened
-from aspecd_fr.gallery.ledger import Mark
-from aspecd_fr.gallery.opening import Opened, create, open_gallery
-from aspecd_fr.gallery.results import Restoration
+from aspecd_fr.errors import GalleryError
+from aspecd_fr.files import StrPath
+from aspecd_fr.gallery.opening import FINISHED, Header, OpenGallery, read_header, write_settings
 from aspecd_fr.progress import track
-from aspecd_fr.protection.keys import Key, find_key
+from aspecd_fr.protection.keys import Key
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.stores.contract import Store
-from aspecd_fr.stores.format_1 import format_1_uid
+from aspecd_fr.stores.contract import BLOCK, Store, damaged
+from aspecd_fr.stores.envelopes import UNSEALED, Kind, Place
 from aspecd_fr.stores.places import open_store
 from aspecd_fr.stores.records import Record
-from aspecd_fr.stores.register import Change, write_setting
+from aspecd_fr.stores.settings import Settings
+from aspecd_fr.stores.state import State
 from aspecd_fr.templates import Protected
 
-
-def copy(source: Opened, place: StrPath, new_key: Key | None = None) -> int:
-    """The source is read a page at a time, so its users are not held up, and no person is torn."""
-    with closing(open_store(place)) as store:
-        return _copy(source, store, {}, new_key).people
+_PASSES_BESIDE_WRITERS = 3  # then they wait, so that a busy gallery's copy comes to an end
 
 
-def restore(
-    backup: StrPath, place: StrPath, erasures: StrPath | None = None, *, key: StrPath | None = None
-) -> Restoration:
-    """Bring a backup back, less what has been erased or tightened since.
+def copy(source: OpenGallery, place: StrPath, key: Key | None, modules: ModuleSet) -> int:
+    """Copy the records, under this key and at these modules' level of privacy."""
+    with closing(open_store(place)) as store, unfinished_copy(store):
+        target = empty_like(source, store, key, modules)
+        copied: dict[int, int] = {}  # from a record's number in the source to that in the copy
 
-    If the gallery at `place` is lost, `erasures` says what that was: an exported list, or the
-    damaged gallery, moved aside.
+        def copy_block(numbers: range, _stamp: bytes) -> None:
+            records = converted(source.register.read(numbers), source.modules, modules)
+            new = {record.number: record for record in records}
+            with target.register.writing():
+                earlier = target.register.read([copied[n] for n in numbers if n in copied])
+                old = {record.number: record for record in earlier}
+                changes = {n: (old.get(copied.pop(n, -1)), new.get(n)) for n in numbers}
+                target.register.write([pair for pair in changes.values() if any(pair)])
+            copied.update((n, own.number or 0) for n, (_, own) in changes.items() if own)
+
+        def copy_log() -> None:
+            with target.register.writing():
+                target.history.log.take_in(source.history.log)
+
+        state = _until_steady(source.register.store, source.register.state, copy_block, copy_log)
+        if target.register.state().everyone != state.everyone:
+            raise damaged(source.name, "a record is missing, or an erased one has been put back")
+        target.calibration.save()
+    return state.everyone
+
+
+def copy_without_key(header: Header, place: StrPath) -> int:
+    """Copy a sealed gallery's rows as they are. Their checksums still show any damage."""
+    source, size = header.store, 0
+
+    def checked(stored: bytes | None, kind: Kind, place: Place) -> bytes:
+        content = UNSEALED.unwrap(stored, kind, place)
+        if content is None:
+            raise damaged(source.name, f"a {kind.decode()} is missing or was altered")
+        return UNSEALED.wrap(content, kind, place)
+
+    def copy_block(numbers: range, stamp: bytes) -> None:
+        nonlocal size
+        block, buckets, records = numbers.start // BLOCK, source.buckets(numbers), source.records(numbers)
+        rows = [(n, buckets.get(n), checked(records.get(n), b"record", n)) for n in numbers]
+        codes = source.block(block)
+        with store.writing():
+            store.overwrite([row for row in rows if row[0] < size])
+            store.append([row for row in rows if row[0] >= size])
+            store.plan_scrub(number for number in numbers if number < size)
+            if header.outline().stamp(block) == stamp:  # or else the next pass comes here again
+                store.set_block(block, checked(codes, b"block", stamp))
+        size = max(size, numbers.stop)
+
+    def copy_rest() -> None:
+        entries = source.log_entries()
+        with store.writing():
+            store.drop_log_entries()
+            store.add_log_entries({t: checked(e, b"log entry", t) for t, e in entries.items()})
+            for name in set(source.setting_names()) - {"finished"}:
+                store.set_setting(name, checked(source.setting(name), b"setting", name.encode()))
+
+    with closing(open_store(place)) as store, unfinished_copy(store):
+        state = _until_steady(source, header.outline, copy_block, copy_rest)
+        if len(store.log_entries()) != state.log_entries:
+            raise damaged(source.name, "an entry of its erasure log is missing")
+        store.scrub()
+    return state.everyone
+
+
+@contextmanager
+def unfinished_copy(store: Store) -> Iterator[None]:
+    """Empty tables, which are not taken for a gallery until the block has ended well.
+
+    An earlier copy that was cut short is started again, and nothing else is overwritten.
     """
-    with closing(open_store(place)) as store:
-        return restore_to(store, backup, erasures, find_key(key))
+    shown, own = Settings(store), secrets.token_bytes(8)
+    with store.creating():
+        if store.format():
+            if store.format() == 1 or shown["finished"] == FINISHED:
+                problem = f"{store.name} already exists, and is never overwritten"
+                raise GalleryError(problem, "exists")
+            store.drop_tables()
+        store.make_tables()
+        shown["finished"] = own
+    yield
+    with store.writing():
+        if shown["finished"] != own:
+            raise GalleryError(f"another copy to {store.name} was started while this one ran")
+        shown["finished"] = FINISHED
 
 
-def restore_to(
-    store: Store, backup: StrPath, erasures: StrPath | None, key: Key | None
-) -> Restoration:
-    with closing(open_store(backup)) as backup_store:
-        source = open_gallery(backup_store, migrate=False).unlocked(key)
-        source.modules.require_key()  # people may have to be tightened
-        backup_store.check()
-        marks = {} if erasures is None else erasure_lists.load(erasures, source.ledger.owner)
-        try:
-            return _restore(source, store, marks)
-        except GalleryError as error:
-            lost = error.code in ("no_gallery", "unfinished_copy")
-            if lost and erasures is not None:
-                return _copy(source, store, marks)
-            if lost:
-                problem = f"there is no gallery at {store.name} to say who was erased since"
-                raise InputError(f"{problem} the backup", "erasures_needed") from None
-            if error.code == "damaged" and backup_store.name not in str(error):
-                raise GalleryError(
-                    f"{store.name} is damaged; move it aside, and restore with it, or with a list "
-                    "exported from it, as the source of erasures",
-                    "erasures_needed",
-                ) from None
-            raise
-
-
-def _restore(source: Opened, store: Store, marks: dict[bytes, Mark]) -> Restoration:
-    """In one transaction, so that running clients see the gallery as it was or as it will be."""
-    target = open_gallery(store)
-    store.check()
-    _check_kin(source.salt, source.modules, target, "is not the gallery that this is a backup of")
-    target = replace(target, modules=source.modules)
-    with target.register.writing():
-        result = _pour(source, target, marks, is_live=True)
-    _settle(target)
-    return result
-
-
-def _copy(
-    source: Opened, store: Store, marks: dict[bytes, Mark], new_key: Key | None = None
-) -> Restoration:
-    """A copy that was cut short is not taken for a gallery, and running it again finishes it."""
-    modules, salt, masked_salt = source.modules, source.salt, source.masked_salt
-    if new_key:
-        modules, masked_salt = modules.locked(new_key), new_key.masked(source.photo_salt)
-        salt = keyed_digest(new_key.secret, salt)  # the old one may be the photos' salt
-    if not store.format():
-        create(store, modules, salt, masked_salt, finished=False)
-    try:
-        open_gallery(store, migrate=False)
-    except GalleryError as error:
-        if error.code != "unfinished_copy":
-            raise
+def empty_like(source: OpenGallery, store: Store, key: Key | None, modules: ModuleSet) -> OpenGallery:
+    """With the source's salts, so that its photos, receipts and backups are known there too."""
+    salts = {"salt": source.salt}
+    if modules.lock:
+        salts["masked salt"] = source.register.settings["masked salt"]
     else:
-        raise GalleryError(f"{store.name} already exists, and is never overwritten", "exists")
-    target = open_gallery(store, unfinished=True)
-    _check_kin(salt, modules, target, "is an unfinished copy of another gallery")
-    result = _pour(source, replace(target, modules=modules), marks)
-    _settle(target)
-    with target.register.writing():
-        write_setting(store, "finished", b"yes")
+        salts["photo salt"] = source.photo_salt
+    with store.writing():
+        return write_settings(store, modules, key, salts)
+
+
+def converted(records: Sequence[Record], old: ModuleSet, new: ModuleSet) -> list[Record]:
+    """With their templates at the new modules' level of privacy, and free of a rotation."""
+    result = list(records)
+    for profile in {record.suppress for record in records} if old.digest != new.digest else ():
+        rows = [row for row, record in enumerate(records) if record.suppress == profile]
+        templates = old.strengthened(np.array([records[r].template for r in rows]), profile, new)
+        for row, template in zip(rows, templates, strict=True):
+            result[row] = replace(records[row], template=Protected.mark(template, new.digest, profile))
     return result
 
 
-def _pour(
-    source: Opened,
-    target: Opened,
-    marks: dict[bytes, Mark],
-    is_live: bool = False,
-) -> Restoration:
-    register, blocks = target.register, len(source.register.state().block_stamps)
-    target.ledger.inherit(source.ledger)
-    with register.writing():
-        target.ledger.take_in(marks)
-    before = {
-        uid: record.name for page in register.pages() for record in page for uid in record.uids
-    }
-    dropped, names, erased, stricter = set(before.values()), set(), 0, 0
-    replaced: list[str] = []
-    for page in track(source.register.pages(), "copying", blocks, "blocks"):
-        records = _under_key(page, source.modules, target.modules)
-        pairs, outdated = _allowed(records, target, before, is_live)
-        erased += len(records) - len(pairs) - len(outdated)
-        replaced += outdated
-        stricter += sum(old.suppress != new.suppress for old, new in pairs)
-        dropped -= {before.get(uid) for old, _ in pairs for uid in old.uids}
-        names |= {new.name for _, new in pairs}
-        with register.writing():
-            present = register.find(new.name for _, new in pairs)
-            _write(target, [(present.get(new.name), new) for _, new in pairs])
-            waiting = {target.ledger.name_token(name): mark for name, mark in outdated.items()}
-            target.ledger.take_in(waiting, are_later=True)
-    for page in register.pages() if before else ():
-        with register.writing():
-            _write(target, [(record, None) for record in page if record.name not in names])
-    target.ledger.inherit(source.ledger)  # with what was erased while this ran
-    return Restoration(len(names), erased, stricter, len(dropped), tuple(replaced))
+def _until_steady(
+    source: Store,
+    read_state: Callable[[], State],
+    copy_block: Callable[[range, bytes], None],
+    copy_rest: Callable[[], None],
+) -> State:
+    """Copy each block, and again if it has changed, until all are as they were at one moment."""
+    stamps: dict[int, bytes] = {}
+    for passes in count():
+        with ExitStack() as stack:
+            if passes >= _PASSES_BESIDE_WRITERS:
+                _hold_writers(source, stack)
+            totals, state = source.setting("totals"), read_state()
+            changed = [pair for pair in enumerate(state.block_stamps) if stamps.get(pair[0]) != pair[1]]
+            for block, stamp in track(changed, "copying", unit="blocks"):
+                copy_block(range(block * BLOCK, min((block + 1) * BLOCK, state.size)), stamp)
+                stamps[block] = stamp
+            copy_rest()
+            if source.setting("totals") == totals:
+                break
+    return state
 
 
-def _allowed(
-    records: list[Record], target: Opened, names: dict[bytes, str], is_live: bool
-) -> tuple[list[tuple[Record, Record]], dict[str, Mark]]:
-    """Those who may be in the target, as they are and as they may be. `names` are its people's.
-
-    Also the terms of those whose photos have been replaced by ones that the target lacks.
-    """
-    present = target.register.find(names[r.uids[0]] for r in records if r.uids[0] in names)
-    pairs, outdated = [], {}
-    for record, now in zip(records, target.ledger.brought_up_to_date(records), strict=True):
-        uid = record.uids[0]
-        own = present.get(names.get(uid, ""))
-        own = own if own and uid in own.uids else None
-        if isinstance(now, Mark):
-            if now.kind == "changed" and own and own.uids[0] == uid:
-                pairs.append((record, replace(own, name=record.name)))  # with the new photos
-            elif now.kind == "changed":
-                outdated[record.name] = now
-        elif own:
-            pairs.append((record, tightened(target.modules, now, own.suppress)))
-        else:
-            # Format 1 kept no marks, so all that shows an erasure is that the person has gone.
-            unmarked = uid == format_1_uid(target.salt, record.name, record.enrolled)
-            if uid in names or not (is_live and unmarked):
-                pairs.append((record, now))
-    return pairs, outdated
-
-
-def _write(target: Opened, changes: list[Change]) -> None:
-    """Past the ledger, since nobody has asked for these changes to outlast a restore."""
-    changes = [(old, new) for old, new in changes if not (old and new and old.same_as(new))]
-    target.register.write(changes)
-    target.register.store.plan_scrub(o.number for o, _ in changes if o and o.number is not None)
-
-
-def _under_key(records: list[Record], old: ModuleSet, modules: ModuleSet) -> list[Record]:
-    if old.digest == modules.digest or not records:
-        return records
-    templates = modules.rotated(old.rotated(np.array([r.template for r in records]), back=True))
-    return [
-        replace(record, template=Protected.mark(template, modules.digest, record.suppress))
-        for record, template in zip(records, templates, strict=True)
-    ]
-
-
-def _check_kin(salt: bytes, modules: ModuleSet, target: Opened, problem: str) -> None:
-    if (salt, modules.digest) != (target.salt, target.modules.digest):
-        raise GalleryError(f"{target.name} {problem}", "other_gallery")
-
-
-def _settle(target: Opened) -> None:
-    Calibration(target.register, target.modules).save()
-    target.register.store.scrub()
+def _hold_writers(source: Store, stack: ExitStack) -> None:
+    try:
+        stack.enter_context(source.writing())
+    except GalleryError as error:
+        if error.code != "read_only":
+            raise

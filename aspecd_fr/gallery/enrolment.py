@@ -1,222 +1,189 @@
-"""One run of enrolment. Each batch of people goes through the same stages:
-
-    gather raw samples (applications) -> protect and fuse (drafts) -> balance -> store -> report
-
-Newcomers wait in memory until their batch is full, since a template can be balanced only once.
-Only storing holds the writer's lock, and it drafts again whoever was changed in the meantime.
-"""
+"""Enrolment, from requests to stored records. `enrol` is the whole way, from top to bottom."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import replace
+
+import numpy as np
 
 from aspecd_fr.batching import batches, one_core
-from aspecd_fr.files import path_of
-from aspecd_fr.gallery.applications import Application, Preparer, prepare_rows
-from aspecd_fr.gallery.calibration import Calibration
-from aspecd_fr.gallery.consent import union
-from aspecd_fr.gallery.drafts import Draft, Rules, balance_drafts, draft
-from aspecd_fr.gallery.fusion import Why
-from aspecd_fr.gallery.ledger import Mark
+from aspecd_fr.gallery.fusion import Options, protect_and_fuse
+from aspecd_fr.gallery.history import REFUSALS
 from aspecd_fr.gallery.matching import Matcher
-from aspecd_fr.gallery.opening import Opened
+from aspecd_fr.gallery.opening import OpenGallery
+from aspecd_fr.gallery.pending import PendingRecord
+from aspecd_fr.gallery.requests import BATCH, Analyse, Request, embed_photos, read_rows
 from aspecd_fr.gallery.results import Enrolment
-from aspecd_fr.progress import track
-from aspecd_fr.protection.balancing import FEWEST_PEOPLE, batch_slices, can_balance
-from aspecd_fr.stores.records import Record
-from aspecd_fr.stores.state import State
-from aspecd_fr.templates import Array
+from aspecd_fr.progress import say, track
+from aspecd_fr.protection import balancing
+from aspecd_fr.templates import Array, Protected
 
 Report = Callable[[Enrolment], object]
 
-BATCH = 10_000  # people
 # Looking for whom each newcomer resembles would make a large run into a large gallery quadratic.
 _SMALL_RUN, _SMALL_GALLERY = 1000, 10_000
-_BARS: dict[str, Why] = {
-    "forgotten": ("this person was forgotten", "forgotten"),
-    "renamed": ("this id was renamed, or merged into another", "renamed"),
-    "changed": (
-        "this person's photos were replaced after the backup that was restored",
-        "replaced",
-    ),
-}
 
 
-def checks_resemblance(people: int, gallery: int) -> bool:
-    """For a run of so many people, into a gallery that had so many."""
-    return people <= _SMALL_RUN or people + gallery <= _SMALL_GALLERY
+def enrol(
+    gallery: OpenGallery,
+    matcher: Matcher,
+    requests: list[Request],
+    source: Analyse | Array,
+    options: Options,
+    report: Report | None,
+) -> list[Enrolment]:
+    """Enrol people from photos, which `source` analyses, or from the rows of `source`.
+
+    They pass through in batches. Only storing holds the writer's lock.
+    """
+    register, results = gallery.register, []
+    people = register.state().everyone
+    comparing = len(requests) <= _SMALL_RUN or len(requests) + people <= _SMALL_GALLERY
+    batch_sizes = _batches_to_balance(gallery, requests, options)
+    options = replace(options, balance=bool(batch_sizes))
+
+    # 1. Embed. No photo is analysed that the gallery has already, or would refuse.
+    if callable(source):
+        embedded = embed_photos(_checked(gallery, requests, options), gallery.photo_salt, source)
+    else:
+        embedded = read_rows(requests, gallery.photo_salt, source)
+
+    # 2. Ask the history about each name, then protect the samples and fuse them into a record.
+    def fused(batch: Sequence[Request]) -> list[PendingRecord]:
+        pending = _looked_up(gallery, batch, options)
+        with one_core() if callable(source) else nullcontext():  # the other cores are embedding
+            protect_and_fuse(gallery.modules, pending, options)
+        return pending
+
+    stream: Iterable[list[PendingRecord]] = map(fused, _with_progress(embedded, len(requests)))
+
+    # 3. Balance. Newcomers wait in memory until their batch is full.
+    if batch_sizes:
+        stream = _balanced(gallery, stream, batch_sizes)
+
+    with register.scrubbing_once():
+        for pending in filter(None, stream):
+            # 4. Store. Whoever another writer has changed in the meantime is fused again.
+            with register.writing():
+                stale = _stale(gallery, pending, options)
+                again = {each.request.person: each for each in fused(stale)}
+                pending = [again.get(each.request.person, each) for each in pending]
+                changed = [each for each in pending if each.new is not each.old]
+                gallery.history.write(
+                    [(each.old, each.new) for each in changed],
+                    [each.returning for each in changed if each.returning],
+                )
+
+            # 5. Report, now that it is on disk.
+            faces = [p.new for p in changed if comparing and p.new and (not p.old or options.replace)]
+            resembles = matcher.closest_lookalikes(faces)
+            for each in pending:
+                for result in each.results(resembles.get(each.request.person)):
+                    results.append(result)
+                    if report:
+                        report(result)
+                each.request.samples = []  # so that memory stays flat
+        gallery.calibration.save()
+
+    if not comparing and register.state().everyone > people:
+        say("So many newcomers were not compared with the others; `aspecd-fr duplicates` does that.")
+    return results
 
 
-@dataclass
-class Run:
-    opened: Opened
-    calibration: Calibration
-    matcher: Matcher
-    replacing: bool = False
-    again: bool = False  # whether those who were forgotten may come back
-    report: Report | None = None
-    adjust: Callable[[Record], None] | None = None  # edits each newcomer's record
-    vouched: Callable[[str], Collection[bytes]] = lambda _: ()
-    results: list[Enrolment] = field(default_factory=list)
+def _looked_up(gallery: OpenGallery, batch: Sequence[Request], options: Options) -> list[PendingRecord]:
+    state, history = gallery.register.state(), gallery.history
+    records = gallery.register.find(request.person for request in batch)
+    absent = [request for request in batch if request.person not in records]
+    unused = history.unused_names(request.person for request in absent if not request.identity)
+    moving = [request.identity for request in absent if request.identity]
+    listed = {uid: who for who in moving for uid in who.uids}
+    verdicts = {verdict.identity.name: verdict for verdict in history.judge(moving, listed)}
 
-    def of_photos(self, applications: list[Application], prepare: Preparer) -> list[Enrolment]:
-        prepared = prepare(
-            self._worth_work(applications), self.opened.modules, self.opened.photo_salt
-        )
-        return self._enrol(prepared, applications)
-
-    def of_rows(self, applications: list[Application], rows: Array) -> list[Enrolment]:
-        def prepared() -> Iterator[list[Application]]:
-            for batch in batches(applications, BATCH):
-                prepare_rows(batch, rows, self.opened.photo_salt)
-                yield batch
-
-        return self._enrol(prepared(), applications)
-
-    def tell(self, results: Iterable[Enrolment]) -> None:
-        for result in results:
-            self.results.append(result)
-            if self.report:
-                self.report(result)
-
-    def _enrol(
-        self, prepared: Iterable[list[Application]], everyone: list[Application]
-    ) -> list[Enrolment]:
-        register = self.opened.register
-        comparing = checks_resemblance(len(everyone), sum(register.state().counts.values()))
-        sizes, waiting, since = self._batch_sizes(everyone), list[Draft](), register.state()
-        for batch in _with_progress(prepared, len(everyone)):
-            state = register.state()
-            with one_core() if batch[0].samples[0].row is None else nullcontext():
-                drafts = self._draft(batch)  # photos are being embedded on the other cores
-            if sizes:
-                since = since if waiting else state
-                waiting += _held(each for each in drafts if each.posteriors is not None)
-                drafts = [each for each in drafts if each.posteriors is None]
-            self._finish(drafts, state, comparing)
-            while len(sizes) > 1 and len(waiting) >= sizes[0] + sizes[1] // 2:
-                full, waiting = waiting[: sizes[0]], waiting[sizes.pop(0) :]
-                self._finish(full, since, comparing, balancing=True)
-        self._finish(waiting, since, comparing, balancing=True)
-        self.calibration.save()
-        register.store.scrub()
-        return self.results
-
-    def _batch_sizes(self, everyone: list[Application]) -> list[int]:
-        """None, if too few are new for balancing: they are then stored as they come."""
-        if len(everyone) < FEWEST_PEOPLE or not can_balance(self.opened.modules):
-            return []
-        new = len(everyone)
-        if self.opened.register.state().counts and not self.replacing:
-            names = batches((application.person for application in everyone), BATCH)
-            new -= sum(len(self.opened.register.find(part)) for part in names)
-        return (
-            [part.stop - part.start for part in batch_slices(new)] if new >= FEWEST_PEOPLE else []
-        )
-
-    def _finish(
-        self, drafts: list[Draft], drafted_at: State, comparing: bool, balancing: bool = False
-    ) -> None:
-        if not drafts:
-            return
-        if balancing:
-            balance_drafts(self.opened.modules, drafts)
-        drafts = self._store(drafts, drafted_at)
-        resembles = self._resemblances(drafts) if comparing else {}
-        for each in drafts:
-            self.tell(each.results(resembles.get(each.application.person)))
-            each.application.samples = []  # so that memory stays flat
-
-    def _worth_work(self, applications: list[Application]) -> Iterator[Application]:
-        """Note what the gallery already has or will not take, so that no photo is read in vain."""
-        for batch in batches(applications, BATCH):
-            records, bars = self._look_up(batch)
-            for application in batch:
-                person, record = application.person, records.get(application.person)
-                if person in bars:
-                    photos = (path_of(entry.photo) for entry in application.entries)
-                    self.tell(Enrolment(p, None, person, "skipped", *bars[person]) for p in photos)
-                    continue
-                if record:
-                    profiles = record.suppress, application.profile
-                    application.profile = union(self.opened.modules, *profiles)
-                    application.known = () if self.replacing else set(record.digests)
-                yield application
-
-    def _look_up(self, batch: Sequence[Application]) -> tuple[dict[str, Record], dict[str, Why]]:
-        records = self.opened.register.find(application.person for application in batch)
-        marks = self.opened.ledger.of_names(a.person for a in batch if a.person not in records)
-        for application in batch if marks or self.replacing else ():
-            person = application.person
-            self._keep_terms(application, records.get(person), marks.get(person))
-        return records, {} if self.again else {name: _BARS[m.kind] for name, m in marks.items()}
-
-    def _keep_terms(
-        self, application: Application, record: Record | None, mark: Mark | None
-    ) -> None:
-        """New photos in place of old ones leave consent as it was, unless more is asked."""
-        if record and self.replacing:
-            profile = record.suppress
-        elif mark and mark.kind == "changed":
-            profile, application.last_day = mark.suppress, application.last_day or mark.last_day
-        else:
-            return
-        if application.by_default:
-            application.asked = union(self.opened.modules, application.done, profile)
-        application.profile = union(self.opened.modules, profile, application.asked)
-
-    def _draft(self, batch: Sequence[Application]) -> list[Draft]:
-        records, bars = self._look_up(batch)
-        rules = Rules(self.opened.modules, self.replacing, self.again, self.vouched)
-        drafts = draft(rules, batch, records)
-        for each in drafts:
-            if each.application.person in bars:
-                each.new, each.failure, each.posteriors = None, bars[each.application.person], None
-            elif self.adjust and each.new and not each.old:
-                self.adjust(each.new)
-        return drafts
-
-    def _store(self, drafts: list[Draft], drafted_at: State) -> list[Draft]:
-        with self.opened.register.writing():
-            if self.opened.register.state() is not drafted_at:
-                records, bars = self._look_up([each.application for each in drafts])
-                stale = [
-                    each.application
-                    for each in drafts
-                    if each.application.person in bars
-                    or not _same(each.old, records.get(each.application.person))
-                ]
-                redone = {each.application.person: each for each in self._draft(stale)}
-                drafts = [redone.get(each.application.person, each) for each in drafts]
-            self.opened.ledger.write([(d.old, d.new) for d in drafts if d.new is not d.old])
-        return drafts
-
-    def _resemblances(self, drafts: Sequence[Draft]) -> dict[str, str]:
-        new_faces = [d.new for d in drafts if d.new and (not d.old or self.replacing)]
-        with one_core():
-            pairs = self.matcher.lookalikes(new_faces) if new_faces else []
-        return {pair.first: pair.second for pair in sorted(pairs, key=lambda pair: pair.score)}
+    pending = []
+    for request in batch:
+        returning = refusal = None
+        if verdict := verdicts.get(request.person):
+            returning, refusal = verdict.identity, REFUSALS.get(verdict.fate)
+        elif past := unused.get(request.person):
+            returning, refusal = past.waiting, None if options.again else past.refusal
+        pending.append(PendingRecord(request, state, records.get(request.person), returning, refusal))
+    return pending
 
 
-def _held(drafts: Iterable[Draft]) -> Iterator[Draft]:
-    """Without their raw templates, of which a batch can have millions."""
-    for each in drafts:
-        for sample in each.application.samples:
-            sample.template = None
-        yield each
+def _checked(gallery: OpenGallery, requests: list[Request], options: Options) -> Iterator[Request]:
+    for batch in batches(requests, BATCH):
+        for each in _looked_up(gallery, batch, options):
+            if each.old and not options.replace:
+                each.request.known = set(each.old.digests)
+            for sample in each.request.samples if each.refusal else ():
+                sample.refusal = each.refusal
+            yield each.request
 
 
-def _with_progress(
-    prepared: Iterable[list[Application]], total: int
-) -> Iterator[list[Application]]:
+def _stale(gallery: OpenGallery, pending: list[PendingRecord], options: Options) -> list[Request]:
+    state = gallery.register.state()
+    if all(each.read_at is state for each in pending):
+        return []
+    fresh = _looked_up(gallery, [each.request for each in pending], options)
+    return [now.request for then, now in zip(pending, fresh, strict=True) if not _same(then, now)]
+
+
+def _same(then: PendingRecord, now: PendingRecord) -> bool:
+    if then.returning != now.returning or now.refusal not in (None, then.refusal):
+        return False
+    if then.old is None or now.old is None:
+        return then.old is now.old
+    return then.old.number == now.old.number and then.old.same_as(now.old)
+
+
+def _batches_to_balance(gallery: OpenGallery, requests: list[Request], options: Options) -> list[int]:
+    """Their sizes; none if the people are to be stored as they come."""
+    new = len(requests)
+    if not options.balance or options.mark or new < balancing.FEWEST_PEOPLE:
+        return []
+    if gallery.register.state().everyone and not options.replace:
+        names = batches((request.person for request in requests), BATCH)
+        new -= sum(len(gallery.register.find(part)) for part in names)
+    if new < balancing.FEWEST_PEOPLE or not balancing.can_balance(gallery.modules):
+        return []
+    return [part.stop - part.start for part in balancing.batch_slices(new)]
+
+
+def _balanced(
+    gallery: OpenGallery, stream: Iterable[list[PendingRecord]], sizes: list[int]
+) -> Iterator[list[PendingRecord]]:
+    """A template can be balanced only once, so those who have one already pass straight on."""
+    waiting: list[PendingRecord] = []
+    for pending in stream:
+        newcomers = [each for each in pending if each.posteriors is not None]
+        for sample in (sample for each in newcomers for sample in each.request.samples):
+            sample.template = None  # a batch can have millions of raw templates
+        waiting += newcomers
+        yield [each for each in pending if each.posteriors is None]
+        while len(sizes) > 1 and len(waiting) >= sizes[0] + sizes[1] // 2:
+            full, waiting = waiting[: sizes[0]], waiting[sizes.pop(0) :]
+            yield _balance(gallery, full)
+    if waiting:
+        yield _balance(gallery, waiting)
+
+
+def _balance(gallery: OpenGallery, pending: list[PendingRecord]) -> list[PendingRecord]:
+    modules, records = gallery.modules, [each.new for each in pending if each.new]
+    templates, people = balancing.balance(
+        modules,
+        np.array([record.template for record in records]),
+        np.array([each.posteriors for each in pending]),
+        [record.suppress for record in records],
+    )
+    for each, record, template in zip(pending, records, templates, strict=True):
+        record.template = Protected.mark(template, modules.digest, record.suppress)
+        record.batch, each.posteriors = people, None
+    return pending
+
+
+def _with_progress(embedded: Iterable[list[Request]], total: int) -> Iterator[list[Request]]:
     ticks = track(range(total), "enrolling", total, "people")
-    for batch in filter(None, prepared):
+    for batch in embedded:
         list(itertools.islice(ticks, len(batch)))
         yield batch
-
-
-def _same(first: Record | None, second: Record | None) -> bool:
-    if first is None or second is None:
-        return first is second
-    return first.number == second.number and first.same_as(second)

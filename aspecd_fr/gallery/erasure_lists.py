@@ -1,4 +1,4 @@
-"""A gallery's marks as a file, for restoring a backup when the gallery itself is lost.
+"""The erasure log as a file, for restoring a backup when the gallery itself is lost.
 
 The list lacks the salt that its tokens were made with, so on its own it cannot confirm a name.
 """
@@ -12,32 +12,35 @@ from typing import Any
 
 from aspecd_fr.errors import GalleryError, InputError
 from aspecd_fr.files import StrPath, private_file, refuse_to_overwrite
-from aspecd_fr.gallery.ledger import Ledger, Mark
-from aspecd_fr.gallery.opening import open_gallery
+from aspecd_fr.gallery.erasure_log import KINDS, ErasureLog, LogEntry
+from aspecd_fr.gallery.opening import OpenGallery, read_header
+from aspecd_fr.protection.keys import Key
 from aspecd_fr.stores.places import open_store
 from aspecd_fr.stores.records import NEVER, timestamp
 
 _MAX_BYTES = 2 * 1024**3
+_OPTIONAL = "sequence", "expiry_events", "expiry_in_doubt", "uids", "former_uids"
 
 
-def as_json(ledger: Ledger) -> dict[str, Any]:
-    marks = sorted(ledger.marks().items(), key=lambda item: (item[1].time, item[0]))
-    entries = [_entry(token, mark) for token, mark in marks]
-    return {"gallery": ledger.owner, "erasures": entries, "checksum": _checksum(entries)}
+def as_json(log: ErasureLog) -> dict[str, Any]:
+    logged = sorted(log.entries().items(), key=lambda item: (item[1].time, item[0]))
+    entries = [_to_json(token, entry) for token, entry in logged]
+    return {"gallery": log.owner, "erasures": entries, "checksum": _checksum(entries)}
 
 
-def save(ledger: Ledger, path: StrPath) -> None:
+def save(log: ErasureLog, path: StrPath) -> None:
     """It may take the place of an earlier list of this gallery, and of nothing else."""
     try:
-        _read(Path(path), ledger.owner)
+        _read(Path(path), log.owner)
     except (InputError, OSError):
         refuse_to_overwrite(path)
     with private_file(path) as draft:
-        draft.write_text(json.dumps(as_json(ledger)) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(as_json(log)) + "\n", encoding="utf-8")
 
 
-def load(place: StrPath, owner: str) -> dict[bytes, Mark]:
+def load(place: StrPath, backup: OpenGallery, key: Key | None) -> dict[bytes, LogEntry]:
     """From a list, or from a gallery, which may be too damaged to open for anything else."""
+    owner = backup.history.log.owner
     with closing(open_store(place)) as store:
         try:
             if not store.format():
@@ -46,12 +49,13 @@ def load(place: StrPath, owner: str) -> dict[bytes, Mark]:
             if not Path(place).is_file():
                 raise
             return _read(Path(place), owner)
-        ledger = open_gallery(store, migrate=False).ledger
-        _check_owner(store.name, ledger.owner, owner)
-        return ledger.marks()
+        header = read_header(store)
+        log = header.open(key if header.seal else None, migrate=False).history.log
+        _check_owner(store.name, log.owner, owner)
+        return log.entries()
 
 
-def _read(path: Path, owner: str) -> dict[bytes, Mark]:
+def _read(path: Path, owner: str) -> dict[bytes, LogEntry]:
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 30} GiB")
     try:
@@ -59,11 +63,11 @@ def _read(path: Path, owner: str) -> dict[bytes, Mark]:
         if content["checksum"] != _checksum(content["erasures"]):
             raise ValueError
         found = content["gallery"]
-        marks = {bytes.fromhex(entry["token"]): _mark(entry) for entry in content["erasures"]}
+        logged = {bytes.fromhex(entry["token"]): _from_json(entry) for entry in content["erasures"]}
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a list of erasures, or is damaged", "bad_list") from None
     _check_owner(path, found, owner)
-    return marks
+    return logged
 
 
 def _check_owner(place: object, found: str, owner: str) -> None:
@@ -71,20 +75,30 @@ def _check_owner(place: object, found: str, owner: str) -> None:
         raise InputError(f"{place} has the erasures of another gallery", "other_gallery")
 
 
-def _entry(token: bytes, mark: Mark) -> dict[str, Any]:
-    entry = {"token": token.hex(), "kind": mark.kind, "time": timestamp(mark.time)}
-    if mark.kind != "changed":
-        return entry
-    expires = None if mark.last_day == NEVER else date.fromordinal(mark.last_day).isoformat()
-    return entry | {"suppress": list(mark.suppress), "edition": mark.edition, "expires": expires}
+def _to_json(token: bytes, entry: LogEntry) -> dict[str, Any]:
+    fields: dict[str, Any] = {"token": token.hex(), "kind": entry.kind, "time": timestamp(entry.time)}
+    if entry.suppress:
+        expires = None if entry.last_day == NEVER else date.fromordinal(entry.last_day).isoformat()
+        fields |= {"suppress": list(entry.suppress), "edition": entry.edition, "expires": expires}
+    for name in _OPTIONAL:
+        if value := getattr(entry, name):
+            fields[name] = list(value) if isinstance(value, tuple) else value
+    return fields
 
 
-def _mark(entry: dict[str, Any]) -> Mark:
-    when = int(datetime.fromisoformat(entry["time"]).timestamp())
-    if entry["kind"] in ("forgotten", "renamed"):
-        return Mark(entry["kind"], when)
-    day = NEVER if entry["expires"] is None else date.fromisoformat(entry["expires"]).toordinal()
-    return Mark("changed", when, tuple(map(str, entry["suppress"])), int(entry["edition"]), day)
+def _from_json(fields: dict[str, Any]) -> LogEntry:
+    expires, uids = fields.get("expires"), ("uids", "former_uids")
+    return LogEntry(
+        KINDS[KINDS.index(fields["kind"])],
+        int(datetime.fromisoformat(fields["time"]).timestamp()),
+        tuple(map(str, fields.get("suppress", ()))),
+        int(fields.get("edition", 0)),
+        NEVER if expires is None else date.fromisoformat(expires).toordinal(),
+        int(fields.get("sequence", 0)),
+        tuple(map(int, fields.get("expiry_events", ()))),
+        bool(fields.get("expiry_in_doubt")),
+        *(tuple(bytes.fromhex(uid).hex() for uid in fields.get(name, ())) for name in uids),
+    )
 
 
 def _checksum(entries: object) -> str:

@@ -1,52 +1,145 @@
-"""Which of the photos filed under a person are really of that person."""
+"""Protecting people's new samples, and fusing each person's into one record."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aspecd_fr.errors import ModulesError
+from aspecd_fr.files import keyed_digest
+from aspecd_fr.gallery.agreement import admit, least_score
+from aspecd_fr.gallery.consent import tightened, union
+from aspecd_fr.gallery.history import REFUSALS
+from aspecd_fr.gallery.pending import PendingRecord
+from aspecd_fr.gallery.results import Refusal
 from aspecd_fr.names import Profile
+from aspecd_fr.protection.balancing import protect_and_classify
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.templates import Array, Matrix, unit
-
-# A photo is plainly someone else if it scores no better than this share of alike strangers do.
-_STRANGER_FMR = 2e-2
-_VOTERS = 256
-
-Why = tuple[str, str]  # a reason, and its code
-
-NOT_THEM = "this does not look like the person's other photos", "not_them"
-UNDECIDED = "the person's photos show different people, and none is in most of them", "mixed_people"
+from aspecd_fr.protection.protector import protect_rows
+from aspecd_fr.stores.records import NEVER, TOKEN_BYTES, Record
+from aspecd_fr.templates import Array, Mark, Matrix, Protected
 
 
-def least_score(modules: ModuleSet, profile: Profile) -> float:
-    """What a photo must reach to be taken for the person whom it is filed under."""
-    return modules.rates(profile).alike.threshold(_STRANGER_FMR)
+@dataclass(frozen=True)
+class Options:
+    """Of one run of enrolment."""
+
+    replace: bool = False  # new samples take the place of a person's earlier ones
+    again: bool = False  # each name is meant, and does not come from a list that may be old
+    balance: bool = False
+    mark: Mark | None = None  # of rows that are protected already
 
 
-def admit(templates: Matrix, stored: Array | None, threshold: float) -> list[Why | None]:
-    """For each template, why it is refused. `stored` is the sum of those enrolled before."""
-    if stored is not None:
-        accepted = _gather(templates, stored, threshold)
-    elif len(templates) == 1:
-        return [None]
-    else:
-        accepted = _largest_group(templates, threshold)
-        rivals = templates[~accepted]
-        if len(rivals) and _largest_group(rivals, threshold).sum() >= accepted.sum():
-            return [UNDECIDED] * len(templates)
-    return [None if taken else NOT_THEM for taken in accepted]
+def replaced_token(digest: bytes) -> bytes:
+    """By this a record knows a photo that was replaced, whose digest has been erased."""
+    return keyed_digest(digest, b"replaced")
 
 
-def _largest_group(templates: Matrix, threshold: float) -> Array:
-    voters = templates[:: -(-len(templates) // _VOTERS)]
-    support = np.maximum(voters @ voters.T - threshold, 0).sum(axis=1)
-    return _gather(templates, voters[support.argmax()], threshold)
+def protect_and_fuse(modules: ModuleSet, pending: Sequence[PendingRecord], options: Options) -> None:
+    """Give each their `new` record. People who end with the same profile are protected together."""
+    groups: dict[tuple[Profile, Profile], list[PendingRecord]] = {}
+    for each in pending:
+        each.new, each.asked, earlier = each.old, each.request.suppress, each.old or each.returning
+        # New photos in place of old ones leave consent as it was, unless more is asked.
+        if earlier and each.request.by_default and (options.replace or not each.old):
+            each.asked = tuple(dict.fromkeys(earlier.suppress + (options.mark or ("", ()))[1]))
+        if not each.refusal:
+            groups.setdefault((earlier.suppress if earlier else (), each.asked), []).append(each)
+
+    for profiles, group in groups.items():
+        try:
+            profile, now = union(modules, *profiles), int(time.time())
+            fresh = [_fresh_samples(each, options) for each in group]
+            rows = [template for samples in fresh for template in samples.values()]
+            templates, posteriors = _protected(modules, rows, profile, options)
+            start, threshold = 0, least_score(modules, profile)
+            for each, samples in zip(group, fresh, strict=True):
+                part, start = slice(start, start + len(samples)), start + len(samples)
+                if each.old:
+                    each.new = _on_new_terms(modules, each.old, profile, each.request.last_day)
+                if samples:
+                    own = templates[part], posteriors[part]
+                    _fuse(each, list(samples), *own, (modules.digest, profile), threshold, options, now)
+        except ModulesError as error:
+            for each in group:
+                each.new, each.refusal, each.posteriors = each.old, (str(error), error.code), None
 
 
-def _gather(templates: Matrix, start: Array, threshold: float) -> Array:
-    """Take in templates until no more fit, so that running again takes in none."""
-    accepted = np.zeros(len(templates), bool)
-    while True:
-        centre = unit(start + templates[accepted].sum(axis=0))
-        joining = ~accepted & (templates @ centre >= threshold)
-        if not joining.any():
-            return accepted
-        accepted |= joining
+def _fresh_samples(each: PendingRecord, options: Options) -> dict[bytes, Array]:
+    old, samples = each.old, each.request.samples
+    known = old.digests if old and not options.replace else ()
+    if old and old.edition and not (options.replace or options.again):
+        # A list that has none of the new photos is an old one, whatever has been done to them.
+        outdated = not any(s.digest in known or s.digest in each.request.vouched for s in samples)
+        for sample in samples:
+            if outdated or replaced_token(sample.digest) in old.replaced:
+                sample.template, sample.refusal = None, REFUSALS["replaced"]
+    return {s.digest: s.template for s in samples if s.template is not None and s.digest not in known}
+
+
+def _protected(
+    modules: ModuleSet, rows: list[Array], profile: Profile, options: Options
+) -> tuple[Matrix, Matrix]:
+    """With each row's class posteriors, which have no columns unless they are to be balanced."""
+    values = np.array(rows, np.float32).reshape(len(rows), modules.length)
+    if rows and options.balance:
+        return protect_and_classify(modules, values, profile)
+    marked = Protected.mark(values, *options.mark) if options.mark else values
+    return np.asarray(protect_rows(modules, marked, profile)), values[:, :0]
+
+
+def _on_new_terms(modules: ModuleSet, old: Record, profile: Profile, last_day: int | None) -> Record:
+    record = tightened(modules, old, profile)
+    if last_day is None or last_day == record.last_day:
+        return record
+    return replace(record, last_day=last_day, updated=int(time.time()))
+
+
+def _fuse(
+    each: PendingRecord,
+    digests: list[bytes],
+    templates: Matrix,
+    posteriors: Matrix,
+    mark: Mark,
+    threshold: float,
+    options: Options,
+    now: int,
+) -> None:
+    record, request = each.new, each.request
+    stored = np.asarray(record.template) * record.weight if record and not options.replace else None
+    vouched = [digest in request.vouched for digest in digests] if request.vouched else None
+    refusals: list[Refusal | None] = admit(templates, stored, threshold, vouched)
+    each.outcomes = dict(zip(digests, refusals, strict=True))
+    taken = tuple(digest for digest, refusal in each.outcomes.items() if refusal is None)
+    if record and options.replace and set(taken) == set(record.digests):
+        each.outcomes = {digest: refusal for digest, refusal in each.outcomes.items() if refusal}
+        return
+    if not taken:
+        return
+
+    template, weight, posterior = templates[0], 1.0, posteriors[0]
+    if len(digests) > 1 or stored is not None:
+        rows = [refusal is None for refusal in refusals]
+        total = templates[rows].sum(axis=0) + (0 if stored is None else stored)
+        weight, posterior = float(total @ total) ** 0.5, posteriors[rows].mean(axis=0)
+        template = total / weight
+    each.posteriors = posterior if options.balance and stored is None else None
+    fused = Protected.mark(template, *mark)
+
+    if record is None:
+        uids, day = (secrets.token_bytes(TOKEN_BYTES),), request.last_day or NEVER
+        new = each.new = Record(request.person, fused, weight, taken, uids, now, now, day)
+        if who := each.returning:
+            new.uids, new.enrolled = who.uids or uids, who.enrolled or now
+            new.last_day, new.replaced = request.last_day or who.last_day, request.replaced
+            new.edition = who.edition + options.replace
+        return
+    new = each.new = replace(record, template=fused, weight=weight, updated=now)
+    dropped = set(record.digests) - set(taken) if options.replace else set()
+    replaced = {*record.replaced, *map(replaced_token, dropped)} - set(map(replaced_token, taken))
+    new.digests, new.replaced = taken if options.replace else record.digests + taken, tuple(sorted(replaced))
+    new.edition += options.replace
+    if options.replace or len(taken) >= len(record.digests):  # half of it is no longer balanced
+        new.batch = 0

@@ -12,7 +12,7 @@ from aspecd_fr.errors import POOR_FACE, InputError, ModulesError, PhotoError
 from aspecd_fr.gallery.calibration import Calibration
 from aspecd_fr.gallery.consent import union
 from aspecd_fr.gallery.naming import Fits, assign_names
-from aspecd_fr.gallery.opening import Opened
+from aspecd_fr.gallery.opening import OpenGallery
 from aspecd_fr.gallery.results import Candidate, Duplicate, Match
 from aspecd_fr.names import Profile
 from aspecd_fr.progress import track
@@ -43,10 +43,10 @@ class _Hit:
 
 
 class Matcher:
-    def __init__(self, opened: Opened, calibration: Calibration, device: str) -> None:
-        self._register, self._modules = opened.register, opened.modules
-        self._calibration = calibration
-        self._index = Index(opened.register, opened.coder, device)
+    def __init__(self, gallery: OpenGallery, device: str) -> None:
+        self._register, self._modules = gallery.register, gallery.modules
+        self._calibration = gallery.calibration
+        self._index = Index(gallery.register, gallery.coder, device)
 
     def search(self, probes: Array, top: int, fmr: float) -> list[Match]:
         """A result for each probe, whatever the others show."""
@@ -80,22 +80,28 @@ class Matcher:
     @one_core()
     def verify(self, record: Record, probe: Array, fmr: float | None) -> tuple[float, float]:
         """The score of one probe against one person, and the threshold for it."""
-        done = marked_profile(probe, self._modules)
-        score = float(self._as_for(record.suppress, probe, done)[0] @ np.asarray(record.template))
+        suppressed = marked_profile(probe, self._modules)
+        score = float(self._as_for(record.suppress, probe, suppressed)[0] @ np.asarray(record.template))
         if (score_shift := float(score_shifts(self._modules, probe)[0])) > UNJUDGEABLE:
             raise PhotoError(TOO_POOR, POOR_FACE)
         threshold = self._modules.rates(record.suppress).to_verify(fmr, score_shift)
         return round(min(score, 1), 4), round(threshold, 4)
 
-    def lookalikes(self, records: Sequence[Record], fmr: float = SEARCH_FMR) -> list[Duplicate]:
+    @one_core()
+    def closest_lookalikes(self, records: Sequence[Record]) -> dict[str, str]:
+        """For each of these people who resembles someone else, whom they resemble most."""
+        pairs = self._lookalikes(records, SEARCH_FMR) if records else []
+        return {pair.first: pair.second for pair in sorted(pairs, key=lambda pair: pair.score)}
+
+    def _lookalikes(self, records: Sequence[Record], fmr: float) -> list[Duplicate]:
         """Each record, as `first`, with the others whom a search for it would name."""
         state, pairs = self.refreshed(), []
-        for done in dict.fromkeys(record.suppress for record in records):
-            own = [record for record in records if record.suppress == done]
-            probes = Protected.mark(np.array([r.template for r in own]), self._modules.digest, done)
+        for suppressed in dict.fromkeys(record.suppress for record in records):
+            own = [record for record in records if record.suppress == suppressed]
+            probes = Protected.mark(np.array([r.template for r in own]), self._modules.digest, suppressed)
             for profile in state.counts:
                 try:
-                    protected = self._as_for(profile, probes, done)
+                    protected = self._as_for(profile, probes, suppressed)
                 except ModulesError:  # the method cannot bring the two profiles together
                     continue
                 floor = self._calibration.to_search(profile, state, fmr)
@@ -113,7 +119,7 @@ class Matcher:
         pairs: dict[frozenset[str], Duplicate] = {}
         pages = len(self._register.state().block_stamps)
         for page in track(self._register.pages(), "comparing", pages, "blocks"):
-            for pair in self.lookalikes([r for r in page if not r.about.expired], fmr):
+            for pair in self._lookalikes([r for r in page if not r.about.expired], fmr):
                 pairs.setdefault(frozenset((pair.first, pair.second)), pair)
         return sorted(pairs.values(), key=lambda pair: -pair.score)
 
@@ -155,10 +161,10 @@ class Matcher:
         self._index.refresh(state)
         return state
 
-    def _as_for(self, profile: Profile, probes: Array, done: Profile) -> Matrix:
+    def _as_for(self, profile: Profile, probes: Array, suppressed: Profile) -> Matrix:
         """A probe that hides more than a person does is compared on what the two share."""
-        shared = union(self._modules, done, profile)
-        if shared == done and getattr(probes, "modules", None) == self._modules.digest:
+        shared = union(self._modules, suppressed, profile)
+        if shared == suppressed and getattr(probes, "modules", None) == self._modules.digest:
             return unit(probes)
         return np.asarray(protect_rows(self._modules, probes, shared))
 

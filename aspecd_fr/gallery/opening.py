@@ -1,97 +1,111 @@
 """Making, opening and migrating a gallery. It carries its modules, so it outlives its release."""
 
+import hashlib
+import hmac
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from aspecd_fr.errors import GalleryError, MissingGalleryError, ModulesError
+from aspecd_fr.errors import GalleryError, MissingGalleryError, ModulesError, SecretKeyError
 from aspecd_fr.files import StrPath, keyed_digest
 from aspecd_fr.gallery.calibration import Calibration
-from aspecd_fr.gallery.ledger import Ledger
+from aspecd_fr.gallery.history import History
 from aspecd_fr.packs import possible_recognisers
 from aspecd_fr.progress import say, track
 from aspecd_fr.protection import module_file
-from aspecd_fr.protection.catalogue import modules_for_pack, with_key
-from aspecd_fr.protection.keys import Key
+from aspecd_fr.protection.catalogue import modules_for_pack
+from aspecd_fr.protection.keys import Key, find_key, is_new_key
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.search.codes import Coder
 from aspecd_fr.stores.contract import FORMAT, Store, damaged
+from aspecd_fr.stores.envelopes import SealedEnvelope
 from aspecd_fr.stores.format_1 import Format1Register, format_1_settings
-from aspecd_fr.stores.register import Register, read_setting, write_setting
+from aspecd_fr.stores.register import Register, write_state
+from aspecd_fr.stores.settings import Settings
 from aspecd_fr.stores.state import State
+
+FINISHED = b"yes"  # the setting `finished`, unless the gallery is a copy that is being written
+_ID_BYTES = 32
 
 
 @dataclass(frozen=True)
-class Opened:
-    """The parts of an open gallery."""
+class OpenGallery:
+    """The parts of a gallery whose records can be read."""
 
     register: Register
     modules: ModuleSet
-    salt: bytes  # erasures, and photos unless there is a key, are known again by it
+    salt: bytes  # of the erasure log; a gallery shares it with its copies
     coder: Callable[[], Coder]
+    key: Key | None = None
 
     @property
     def name(self) -> str:
         return self.register.store.name
 
+    @property
+    def sealed(self) -> bool:
+        return self.register.envelope.sealed
+
     @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.register, self.modules, self.salt)
+    def history(self) -> History:
+        return History(self.register, self.modules, self.salt)
 
-    @property
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration(self.register, self.modules)
+
+    @cached_property
     def photo_salt(self) -> bytes:
-        """With a key it is stored masked, or a thief could test a photo against its digest."""
+        """Of the digests by which a photo is known again."""
         self.modules.require_key()
-        key = self.modules.key
-        return key.masked(self.masked_salt) if key else self.salt
+        if self.modules.key:  # format 2 masked it, so that a thief could not test a photo
+            return self.modules.key.masked(self.register.settings["masked salt"])
+        return self.register.setting("photo salt") or self.salt
+
+
+@dataclass(frozen=True)
+class Header:
+    """What anyone can read of a gallery, sealed or not."""
+
+    store: Store
+    format: int
+    modules: ModuleSet
+    modules_file: bytes
+    seal: bytes | None  # the gallery's random id, and the value that checks its key
 
     @property
-    def masked_salt(self) -> bytes:
-        return _required(self.register.store, "masked salt") if self.modules.lock else b""
+    def what(self) -> str:
+        return f"the gallery {self.store.name}"
 
-    def unlocked(self, key: Key | None) -> "Opened":
-        return replace(self, modules=self.modules.unlocked(key, f"the gallery {self.name}"))
+    def outline(self) -> State:
+        """Of a sealed gallery."""
+        return State.from_bytes(Settings(self.store)["outline"])
 
+    def open(self, key: Key | None, migrate: bool = True) -> OpenGallery:
+        """A gallery of format 1 is migrated, unless it is read-only or `migrate` is false."""
+        if self.seal is not None:
+            return _opened(self._sealed_settings(key), self.modules, key)
+        modules = self.modules.unlocked(key, self.what)
+        if self.format == 1:
+            return _opened_format_1(self.store, modules, migrate)
+        return _opened(Settings(self.store), modules, key)
 
-def new_modules(
-    method: str | None,
-    modules: StrPath | ModuleSet | None,
-    privacy: str | None,
-    key: StrPath | None,
-    pack: StrPath | None,
-) -> ModuleSet:
-    """For a gallery that is not there yet."""
-    found = with_key(modules_for_pack(pack, method, modules, privacy), key)
-    found.require_key()
-    found.require_safe()
-    return found
-
-
-def create(
-    store: Store,
-    modules: ModuleSet,
-    salt: bytes | None = None,
-    masked_salt: bytes | None = None,
-    finished: bool = True,
-) -> None:
-    """Make the gallery, unless another process just has."""
-    settings = {
-        "modules": module_file.to_bytes(modules),
-        "salt": salt or secrets.token_bytes(32),
-        "finished": b"yes" if finished else b"no",
-    }
-    if modules.lock:
-        settings["masked salt"] = masked_salt or secrets.token_bytes(32)
-    with store.creating():
-        if not store.format():
-            store.make_tables()
-            _write_settings(store, settings, modules)
+    def _sealed_settings(self, key: Key | None) -> Settings:
+        if key is None or self.seal is None:
+            problem = f"{self.what} is sealed, and needs its key (`key=` in Python)"
+            raise SecretKeyError(problem, "no_key")
+        envelope = SealedEnvelope(key.secret, self.seal[:_ID_BYTES])
+        if not hmac.compare_digest(envelope.key_check, self.seal[_ID_BYTES:]):
+            raise SecretKeyError(f"{self.what} was sealed with another key", "wrong_key")
+        settings = Settings(self.store, envelope)
+        if settings["digest of the modules"] != hashlib.sha256(self.modules_file).digest():
+            raise damaged(self.store.name, "its modules were altered")
+        return settings
 
 
-def open_gallery(store: Store, migrate: bool = True, unfinished: bool = False) -> Opened:
-    """A gallery of format 1 is migrated, unless it is read-only or `migrate` is false."""
-    version = store.format()
+def read_header(store: Store, unfinished: bool = False) -> Header:
+    version, shown = store.format(), Settings(store)
     if not version:
         raise MissingGalleryError(f"there is no gallery at {store.name}")
     if version > FORMAT:
@@ -101,45 +115,84 @@ def open_gallery(store: Store, migrate: bool = True, unfinished: bool = False) -
             "newer_format",
         )
     try:
-        settings = format_1_settings(store) if version == 1 else _settings(store)
+        settings = format_1_settings(store) if version == 1 else shown
+        finished, content = settings["finished"], settings["modules"]
     except GalleryError:
         if store.format() == version:
             raise
-        return open_gallery(store, migrate, unfinished)  # another process has just migrated it
-    if settings["finished"] != b"yes" and not unfinished:
+        return read_header(store, unfinished)  # another process has just migrated it
+    if finished != FINISHED and not unfinished:
         problem = f"the gallery {store.name} is a copy that was cut short; run the copy again"
         raise GalleryError(problem, "unfinished_copy")
     try:
-        modules = module_file.from_bytes(settings["modules"], "its copy of the modules")
+        modules = module_file.from_bytes(content, "its copy of the modules")
     except ModulesError as error:
         raise GalleryError(f"the gallery {store.name} cannot be opened: {error}") from None
-    salt = settings["salt"]
-    if version == FORMAT:
-        return _current(store, modules, salt)
-    coder = cache(lambda: Coder.for_axes(modules.axes))
-    old = Opened(Format1Register(store, "", modules.digest, coder, salt), modules, salt, coder)
-    try:
-        return _migrated(old, settings) if migrate else old
-    except GalleryError as error:
-        if error.code != "read_only":
-            raise
-        return old
+    return Header(store, version, modules, content, shown.get("seal"))
+
+
+def new_modules(
+    method: str | None,
+    modules: StrPath | ModuleSet | None,
+    privacy: str | None,
+    key: StrPath | None,
+    pack: StrPath | None,
+) -> ModuleSet:
+    """For a gallery that is not there yet. Modules that were saved with a key need it."""
+    found = modules_for_pack(pack, method, modules, privacy)
+    own_key = None if is_new_key(key) else find_key(key)
+    if found.lock:
+        found = found.unlocked(own_key, "the protector")
+        found.require_key()
+    found.require_safe()
+    return found
+
+
+def create(store: Store, modules: ModuleSet, key: Key | None) -> None:
+    """Make an empty gallery, sealed if there is a key, unless another process just has."""
+    salts = {"salt": secrets.token_bytes(32), "photo salt": secrets.token_bytes(32)}
+    with store.creating():
+        if not store.format():
+            store.make_tables()
+            write_settings(store, modules.locked(None), key, salts)
+            Settings(store)["finished"] = FINISHED
+
+
+def write_settings(
+    store: Store, modules: ModuleSet, key: Key | None, salts: Mapping[str, bytes]
+) -> OpenGallery:
+    """Inside `writing`: make empty tables an empty gallery."""
+    settings, content = Settings(store), module_file.to_bytes(modules)
+    settings["modules"] = content
+    if key:
+        gallery_id = secrets.token_bytes(_ID_BYTES)
+        envelope = SealedEnvelope(key.secret, gallery_id)
+        settings["seal"] = gallery_id + envelope.key_check
+        settings = Settings(store, envelope)
+        settings["digest of the modules"] = hashlib.sha256(content).digest()
+    for name, value in salts.items():
+        settings[name] = value
+    settings["quantisers"] = Coder.for_axes(modules.axes).to_bytes()
+    settings["calibration"] = b"{}"
+    write_state(settings, State(keyed_digest(salts["salt"], modules.digest.encode()).hex()))
+    return _opened(settings, modules, key)
 
 
 def check_options(
-    opened: Opened,
+    header: Header,
     method: str | None,
     modules: StrPath | ModuleSet | None,
     privacy: str | None,
     pack: StrPath | None,
 ) -> None:
     """A gallery supplies its own modules, and no option may contradict them."""
-    what, own = f"the gallery {opened.name}", opened.modules
+    what, own = header.what, header.modules
     if method not in (None, own.method):
         raise GalleryError(f"{what} was made with the method {own.method}, not {method}")
     if privacy not in (None, own.privacy):
         raise GalleryError(
-            f"{what} was made with {own.privacy} privacy; `aspecd-fr reenroll` moves to another"
+            f"{what} was made with {own.privacy} privacy; `aspecd-fr copy --privacy` moves to a "
+            "stronger level, and `aspecd-fr reenroll --privacy` to any"
         )
     if modules is not None:
         named = modules_for_pack(None, method, modules, own.privacy)
@@ -151,46 +204,47 @@ def check_options(
         own.recogniser.require_among(possible_recognisers(pack), f"{what} is")
 
 
-def _current(store: Store, modules: ModuleSet, salt: bytes) -> Opened:
-    identity = State.from_bytes(_required(store, "totals")).identity
-    coder = cache(lambda: Coder.from_bytes(_required(store, "quantisers")))
-    return Opened(Register(store, identity, modules.digest, coder), modules, salt, coder)
+def _opened(settings: Settings, modules: ModuleSet, key: Key | None) -> OpenGallery:
+    try:
+        identity = State.from_bytes(settings["totals"]).identity
+    except ValueError:  # they are sealed, and the setting that says so has gone
+        raise damaged(settings.store.name, "its totals cannot be read") from None
+    coder = cache(lambda: Coder.from_bytes(settings["quantisers"]))
+    register = Register(settings, identity, modules.digest, coder)
+    return OpenGallery(register, modules, settings["salt"], coder, key)
 
 
-def _migrated(old: Opened, settings: dict[str, bytes]) -> Opened:
+def _opened_format_1(store: Store, modules: ModuleSet, migrate: bool) -> OpenGallery:
+    try:
+        salt = format_1_settings(store)["salt"]
+    except GalleryError:
+        if store.format() == 1:
+            raise
+        return _opened(Settings(store), modules, None)  # another process has just migrated it
+    coder = cache(lambda: Coder.for_axes(modules.axes))
+    old = OpenGallery(Format1Register(store, "", modules.digest, coder, salt), modules, salt, coder)
+    try:
+        return _migrated(old) if migrate else old
+    except GalleryError as error:
+        if error.code != "read_only":
+            raise
+        return old
+
+
+def _migrated(old: OpenGallery) -> OpenGallery:
     """In one transaction, so that whatever happens the gallery is of one format or the other."""
     store = old.register.store
     with store.writing():
         if store.format() == 1:
             store.check()
             tables = store.format_1()
+            pages = old.register.pages()
             tables.begin_migration()
-            _write_settings(store, settings, old.modules)
-            new = _current(store, old.modules, old.salt).register
-            for page in track(old.register.pages(), "upgrading", unit="blocks"):
-                new.write([(None, record) for record in page])
+            new = write_settings(store, old.modules, None, {"salt": old.salt})
+            Settings(store)["finished"] = FINISHED
+            for page in track(pages, "upgrading", unit="blocks"):
+                new.register.write([(None, record) for record in page])
             tables.end_migration()
-            Calibration(new, old.modules).save()
+            new.calibration.save()
     say(f"Upgraded {store.name} to format {FORMAT}.")
-    return _current(store, old.modules, old.salt)
-
-
-def _write_settings(store: Store, settings: dict[str, bytes], modules: ModuleSet) -> None:
-    identity = keyed_digest(settings["salt"], modules.digest.encode()).hex()
-    own = {
-        "quantisers": Coder.for_axes(modules.axes).to_bytes(),
-        "totals": State(identity).to_bytes(),
-    }
-    for key, value in (settings | own).items():
-        write_setting(store, key, value)
-
-
-def _settings(store: Store) -> dict[str, bytes]:
-    return {key: _required(store, key) for key in ("modules", "salt", "finished")}
-
-
-def _required(store: Store, key: str) -> bytes:
-    value = read_setting(store, key)
-    if value is None:
-        raise damaged(store.name, f"it lacks its {key}")
-    return value
+    return _opened(Settings(store), old.modules, None)

@@ -1,22 +1,28 @@
 """What `info` says of a gallery."""
 
+import shlex
 from dataclasses import asdict
 from typing import Any
 
-from aspecd_fr.gallery.calibration import Calibration
-from aspecd_fr.gallery.opening import Opened
+from aspecd_fr.gallery.opening import Header, OpenGallery
+from aspecd_fr.protection import reference
 from aspecd_fr.protection.balancing import BATCH_PEOPLE, FEWEST_PEOPLE, can_balance
-from aspecd_fr.protection.module_set import LEAKS, ModuleSet
-from aspecd_fr.stores.state import State
+from aspecd_fr.protection.module_set import LEAKS
 
-# From how many people in a batch the attributes are hard to read; docs/methods.md has the figures.
-_WELL_HIDDEN = {"standard": 1000, "strong": 250}
+_SEALED = "The gallery is sealed: without its key, it shows only how many people there are."
+_EXPOSED = (
+    "Seal this gallery: it is balanced, so whoever has it and the enrolled photos of some of its "
+    "people can read the others' attributes better than if it were not."
+)
 
 
-def overview(opened: Opened, calibration: Calibration, fmr: float) -> dict[str, Any]:
-    modules, state, profiles = opened.modules, opened.register.state(), []
+def overview(header: Header, gallery: OpenGallery | None, fmr: float) -> dict[str, Any]:
+    """Without `gallery`, only what a sealed one shows to anyone."""
+    modules, profiles = header.modules, []
+    state = gallery.register.state() if gallery else header.outline()
     for profile, people in state.counts.items():
-        threshold, rates = calibration.to_search(profile, state, fmr), modules.rates(profile)
+        assert gallery
+        threshold, rates = gallery.calibration.to_search(profile, state, fmr), modules.rates(profile)
         poor, clear = (rates.miss_rate(threshold, easiest) for easiest in (False, True))
         profiles.append(
             {
@@ -28,16 +34,19 @@ def overview(opened: Opened, calibration: Calibration, fmr: float) -> dict[str, 
             }
         )
     return {
-        "gallery": opened.name,
-        "format": opened.register.store.format(),
-        "people": sum(state.counts.values()),
-        "balanced": sum(state.counts.values()) - state.batches[0],
+        "gallery": header.store.name,
+        "format": header.store.format(),
+        "people": state.everyone,
+        "balanced": state.everyone - state.batches[0] if gallery else None,
         "method": modules.method,
         "version": modules.version,
         "privacy": modules.privacy,
-        "keyed": modules.lock is not None,
+        "keyed": bool(header.seal or modules.lock),
+        "sealed": bool(header.seal),
+        "seal_with": None if header.seal else _sealing_command(header),
         "leaks": modules.leaks,
-        "protection": protection(modules, state),
+        "protection": protection(header, gallery),
+        "reference": _reference(gallery) if gallery else [],
         "modules": modules.digest,
         "recogniser": asdict(modules.recogniser),
         "fmr": fmr,
@@ -45,43 +54,45 @@ def overview(opened: Opened, calibration: Calibration, fmr: float) -> dict[str, 
     }
 
 
-def protection(modules: ModuleSet, state: State) -> str:
-    batches, enough = +state.batches, _WELL_HIDDEN[modules.privacy]
-    people, alone = batches.total(), batches[0]
-    if modules.leaks:
+def protection(header: Header, gallery: OpenGallery | None) -> str:
+    if header.modules.leaks:
         return f"This gallery leaks: its modules {LEAKS}."
-    if not people:
-        return "Nobody is enrolled."
-    smallest = min(batches.keys() - {0}, default=0)
-    balanced = f"balanced in batches of {smallest:,}{' or more' * (len(batches.keys() - {0}) > 1)}"
-    if not alone:
-        how = f"Everyone was {balanced}"
-    elif alone == people:
-        how = "Nobody was balanced"
-    else:
-        how = f"{people - alone:,} of {people:,} people were {balanced}, and the rest not at all"
-    weak = sum(count for size, count in batches.items() if size < enough)
-    if not weak:
-        verdict = "suppressed attributes are hard to read"
-    else:
-        whose = "suppressed attributes" if weak == people else f"the attributes of {weak:,}"
-        verdict = f"{whose} can still partly be read"
-    if modules.lock:
-        verdict += " by whoever has the key, and hardly at all without it" * bool(weak)
-    photos = " Keep the photos private: with many of them, the others' attributes can be read."
-    return f"{how}: {verdict}.{_advice(modules, state, weak)}{photos * (alone < people)}"
-
-
-def _advice(modules: ModuleSet, state: State, weak: int) -> str:
-    people, better = sum(state.counts.values()), []
-    if not weak:
-        return ""
+    if gallery is None:
+        return _SEALED
+    state = gallery.register.state()
+    people, balanced = state.everyone, state.everyone - state.batches[0]
+    if not header.seal:
+        if balanced:
+            problem = _EXPOSED
+        elif header.modules.lock:
+            problem = "The key only rotates the templates: names, dates and profiles can be read."
+        else:
+            problem = (
+                "The gallery is not sealed: whoever has it can read the names, match the "
+                "templates, and partly read the suppressed attributes."
+            )
+        return f"{problem} To seal it, run: {_sealing_command(header)}"
+    sentences = [_SEALED]
+    if balanced:
+        who = "Everyone was" if balanced == people else f"{balanced:,} of the {people:,} people were"
+        sentences.append(f"{who} balanced, which hides more from whoever has the key.")
     small = sum(n for size, n in state.batches.items() if size < min(people, BATCH_PEOPLE) / 2)
-    if people >= FEWEST_PEOPLE and (small > people / 10 or not can_balance(modules)):
-        method = "" if can_balance(modules) else " with the default method"
-        better.append(f"`aspecd-fr reenroll` of everyone at once{method}")
-    if modules.privacy == "standard" and people < _WELL_HIDDEN["standard"]:
-        better.append("strong privacy")
-    if not modules.lock:
-        better.append("a key")
-    return f" What would do better: {'; '.join(better)}." if better else ""
+    if people >= FEWEST_PEOPLE and small > people / 10 and can_balance(header.modules):
+        sentences.append("`aspecd-fr reenroll` would balance everyone together, and hide more.")
+    return " ".join(sentences)
+
+
+def _reference(gallery: OpenGallery) -> list[str]:
+    """For the commonest profile, and the people who were balanced least."""
+    state = gallery.register.state()
+    if not state.everyone:
+        return []
+    profile = max(state.counts, key=state.counts.__getitem__)
+    # Whoever has the enrolled photos undoes the balancing of a gallery that they can read.
+    return reference.describe(gallery.modules, profile, min(+state.batches) * gallery.sealed)
+
+
+def _sealing_command(header: Header) -> str:
+    old_key = " --key OLD.key" if header.modules.lock else ""
+    place = shlex.quote(header.store.name)
+    return f"aspecd-fr copy {place} sealed.gallery{old_key} --new-key ~/keys/gallery.key"

@@ -1,87 +1,176 @@
 """Moving a gallery's people to new modules, from their photos and on the terms that they gave."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import chain
 
 from aspecd_fr.errors import GalleryError, PhotoError, SecretKeyError
 from aspecd_fr.files import path_of
 from aspecd_fr.gallery import corrections
-from aspecd_fr.gallery.applications import Preparer, from_entries
-from aspecd_fr.gallery.enrolment import Run
-from aspecd_fr.gallery.opening import Opened
-from aspecd_fr.gallery.results import Enrolment, Entry
-from aspecd_fr.names import Profile, attributes, person_name
-from aspecd_fr.stores.records import Person, Record
+from aspecd_fr.gallery.enrolment import Report, enrol
+from aspecd_fr.gallery.fusion import Options, replaced_token
+from aspecd_fr.gallery.history import REFUSALS, Identity
+from aspecd_fr.gallery.matching import Matcher
+from aspecd_fr.gallery.opening import OpenGallery
+from aspecd_fr.gallery.requests import Analyse, Request, photo_requests
+from aspecd_fr.gallery.results import Enrolment, Entry, Refusal
+from aspecd_fr.names import attributes, person_name
+from aspecd_fr.progress import say, track
+from aspecd_fr.stores.records import Record
+from aspecd_fr.stores.register import Change
 
 _NOT_IN_OLD = "this person is not in the old gallery", "not_enrolled"
 _NOT_MOVED = "no usable photo, so not moved", "no_usable_photo"
+_ID_TAKEN = "someone else has this id in the new gallery; forget or rename them there", "id_taken"
+_UNKNOWN_PHOTO = (
+    "this id has had other photos or another holder, and the old gallery does not know this photo",
+    "replaced",
+)
 
 
-def reenrol(old: Opened, run: Run, entries: Iterable[Entry], prepare: Preparer) -> list[Enrolment]:
-    new = run.opened
+def reenrol(
+    old: OpenGallery,
+    new: OpenGallery,
+    matcher: Matcher,
+    entries: Iterable[Entry],
+    analyse: Analyse,
+    balance: bool,
+    report: Report | None,
+) -> list[Enrolment]:
     if old.salt == new.salt:
         raise GalleryError("the new gallery must be neither the old one nor a copy of it")
-    people, editions, wanted = {}, {}, []
-    for record in chain.from_iterable(old.register.pages()):
-        people[record.name], editions[record.name] = record.about, record.edition
+    check_keys(bool(old.key), bool(new.key))
+    results: list[Enrolment] = []
+
+    def skip(photo: object, person: str, refusal: Refusal) -> None:
+        results.append(Enrolment(path_of(photo), None, person, "skipped", *refusal))
+        if report:
+            report(results[-1])
+
+    listed, names = _catch_up(old, new)
+    people, taken = {who.name: who for who in listed.values()}, set(names.values())
+    wanted = []
     for entry in entries:
         person = person_name(entry.person)
-        if about := people.get(person):
+        if not (who := people.get(person)):  # they may have asked to be forgotten
+            skip(entry.photo, person, _NOT_IN_OLD)
+        elif (there := _name_there(who, names)) != person and (there or person in taken):
+            skip(entry.photo, person, REFUSALS["renamed"] if there else _ID_TAKEN)
+        else:
             extra = () if entry.suppress is None else attributes(entry.suppress)
-            expires = entry.expires or about.expires
-            wanted.append(replace(entry, suppress=about.suppress + extra, expires=expires))
-        else:  # they may have asked to be forgotten
-            run.tell([Enrolment(path_of(entry.photo), None, person, "skipped", *_NOT_IN_OLD)])
+            wanted.append(replace(entry, suppress=who.suppress + extra))
 
-    def carry_over(record: Record) -> None:
-        about, record.edition = people[record.name], editions[record.name]
-        record.enrolled, record.uids = about.enrolled, (bytes.fromhex(about.uid),)
+    requests = photo_requests(new.modules, wanted)
+    _check_photos(old, new, requests)
+    results += enrol(new, matcher, requests, analyse, Options(balance=balance), report)
 
-    applications = {each.person: each for each in from_entries(new.modules, wanted)}
-    run.adjust = carry_over
-    run.vouched = lambda person: _passed_before(old, new, person, applications[person].entries)
-    run.of_photos(list(applications.values()), prepare)
-    people = _people(old)
-    arrived = _catch_up(old, people, new)
-    absent = (person for person in people if person not in arrived)
-    run.tell(Enrolment(None, None, person, "skipped", *_NOT_MOVED) for person in absent)
-    return run.results
+    listed, names = _catch_up(old, new)  # with whatever happened while this ran
+    absent = [who for who in dict.fromkeys(listed.values()) if not _name_there(who, names)]
+    with new.register.writing():
+        # Whoever is enrolled here later gets their terms back, and a later erasure reaches them.
+        new.history.settle(absent, {uid: who.name for who in absent for uid in who.uids})
+    for who, verdict in zip(absent, new.history.judge(absent, listed), strict=True):
+        if verdict.fate != "forgotten":
+            skip(None, who.name, _NOT_MOVED)
+    return results
 
 
-def _passed_before(old: Opened, new: Opened, person: str, entries: Iterable[Entry]) -> set[bytes]:
-    """The new digests of the photos that the old gallery took. Other modules must not drop them."""
+def check_keys(old_has_one: bool, new_has_one: bool) -> None:
+    if old_has_one and not new_has_one:
+        raise SecretKeyError("the old gallery has a key, so the new one needs a key too", "no_key")
+
+
+def _catch_up(old: OpenGallery, new: OpenGallery) -> tuple[dict[bytes, Identity], dict[bytes, str]]:
+    """Apply what has happened in the old gallery to those who have been moved.
+
+    Returns the old gallery's people by uid, and the name of each uid that the new one has.
+    """
+    history, listed = new.history, {}
+    for record in old.register.records():
+        listed |= dict.fromkeys(record.uids, Identity.of(record))
+    with new.register.writing():
+        history.log.take_in(old.history.log)
+        changes: list[Change] = []
+        holders: dict[str, tuple[bytes, ...]] = {}  # of the names that stay as they are
+        for page in new.register.pages():
+            verdicts = history.judge(list(map(Identity.of, page)), listed)
+            former = old.history.former_holders(record.name for record in page)
+            for record, verdict in zip(page, verdicts, strict=True):
+                if verdict.doubt:
+                    say(f"{verdict.doubt}.")
+                now = None
+                if verdict.fate == "current":
+                    now = history.brought_up_to_date(record, verdict.identity)
+                    now = _as_listed(now, listed, former)
+                elif verdict.doubt:
+                    history.forget([verdict.identity])
+                if now is not record:
+                    changes.append((record, now))
+                else:
+                    holders[record.name] = record.uids
+
+        # Someone who keeps their name comes before someone who is to take it.
+        changes.sort(key=lambda pair: not (pair[0] and pair[1] and pair[0].name == pair[1].name))
+        names = {uid: name for name, uids in holders.items() for uid in uids}
+        for place, (record, now) in enumerate(changes):  # type: ignore[assignment]
+            if now and (now.name in holders or any(uid in names for uid in now.uids)):
+                changes[place] = record, None  # merged into another, or to be moved again
+            elif now:
+                holders[now.name] = now.uids
+                names |= dict.fromkeys(now.uids, now.name)
+        new.register.write(changes)
+        history.settle([Identity.of(record) for record, _ in changes if record], names)
+
+        # Someone who was enrolled in each gallery separately may be the same person.
+        for who in set(listed.values()):
+            if who.name in holders and not _name_there(who, names):
+                corrections.tighten(new, [who.name], who.suppress)
+    return listed, names
+
+
+def _as_listed(
+    record: Record, listed: Mapping[bytes, Identity], former: Mapping[str, set[bytes] | None]
+) -> Record:
+    """Follow a rename or a merge in the old gallery, and leave alone one made in the new."""
+    who = next((listed[uid] for uid in record.uids if uid in listed), None)
+    if who is None:
+        return record
+    left = record.name in former and not (former[record.name] or set(who.uids)).isdisjoint(who.uids)
+    name, uids = who.name if left else record.name, tuple(dict.fromkeys(record.uids + who.uids))
+    if (name, uids) == (record.name, record.uids):
+        return record
+    edition = record.edition if uids == record.uids else max(record.edition, who.edition)
+    return replace(record, name=name, uids=uids, edition=edition)
+
+
+def _name_there(who: Identity, names: Mapping[bytes, str]) -> str | None:
+    return next((names[uid] for uid in who.uids if uid in names), None)
+
+
+def _check_photos(old: OpenGallery, new: OpenGallery, requests: list[Request]) -> None:
+    """Vouch for the photos that the old gallery took, and refuse any that it may have put away."""
     from aspecd_fr.faces.engine import Job
     from aspecd_fr.faces.photos import Picture
 
-    digests = set()
-    record = old.register.find([person]).get(person)
-    for entry in entries if record else ():
-        with suppress(PhotoError, SecretKeyError):
-            picture = Picture(entry.photo)
-            was, now = (
-                Job(entry.photo, entry.face, key=g.photo_salt).digest(picture) for g in (old, new)
-            )
-            digests |= {now} if record and was in record.digests else set()
-    return digests
-
-
-def _catch_up(old: Opened, people: dict[str, Person], new: Opened) -> dict[str, Person]:
-    """Apply what has been erased or tightened in the old gallery since an earlier run."""
-    arrived = _people(new)
-    marks = old.ledger.of_names(name for name in arrived if name not in people)
-    gone = [name for name, mark in marks.items() if mark.time >= arrived[name].enrolled]
-    corrections.forget(new, gone)
-    weaker: dict[Profile, list[str]] = {}
-    for name in arrived.keys() & people.keys():
-        if not set(people[name].suppress) <= set(arrived[name].suppress):
-            weaker.setdefault(people[name].suppress, []).append(name)
-    for profile, names in weaker.items():
-        corrections.tighten(new, names, profile)
-    new.ledger.inherit(old.ledger)
-    return arrived
-
-
-def _people(opened: Opened) -> dict[str, Person]:
-    return {record.name: record.about for page in opened.register.pages() for record in page}
+    reused = old.history.had_other_holders(request.person for request in requests)
+    for request in track(requests, "checking", unit="people"):
+        record = old.register.find([request.person]).get(request.person)
+        if record is None:  # it went while this ran
+            for sample in request.samples:
+                sample.refusal = _NOT_IN_OLD
+            continue
+        request.identity, vouched, replaced = Identity.of(record), set(), []
+        for sample in request.samples:
+            try:
+                picture = Picture(sample.photo)  # type: ignore[arg-type]
+            except PhotoError as error:
+                sample.refusal = str(error), error.code
+                continue
+            was, now = (Job(b"", sample.face, key=g.photo_salt).digest(picture) for g in (old, new))
+            if was in record.digests:
+                vouched.add(now)
+            elif replaced_token(was) in record.replaced:
+                sample.refusal = REFUSALS["replaced"]
+                replaced.append(replaced_token(now))
+            elif record.edition or request.person in reused:
+                sample.refusal = _UNKNOWN_PHOTO
+        request.vouched, request.replaced = vouched, tuple(replaced)

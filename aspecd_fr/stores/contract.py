@@ -1,6 +1,7 @@
 """What a database must do to hold a gallery: keep numbered byte strings, and truly erase them.
 
-What the bytes mean, and whether they are whole, is decided once, in `register`.
+What the bytes mean, and whether they are whole, is decided once, in `register`. Whether they
+are encrypted is decided in `envelopes`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from aspecd_fr.errors import GalleryError
 
-FORMAT = 2
+FORMAT = 3
 BLOCK = 1024  # people whose codes lie together, and who are read at a time
 
 Row = tuple[int, int | None, bytes]  # a record's number, its name's bucket, and its content
@@ -23,6 +24,8 @@ class Store(Protocol):
     def format(self) -> int:
         """Zero where there is no gallery."""
 
+    def set_format(self, version: int) -> None: ...
+
     def format_1(self) -> "Format1": ...
 
     def check(self) -> None:
@@ -33,14 +36,20 @@ class Store(Protocol):
 
     def make_tables(self) -> None: ...
 
+    def drop_tables(self) -> None: ...
+
     def writing(self) -> AbstractContextManager[None]:
         """The one writer's transaction: on leaving, all of its changes are durable, or none."""
 
     def setting(self, key: str) -> bytes | None: ...
 
+    def setting_names(self) -> list[str]: ...
+
     def set_setting(self, key: str, value: bytes) -> None: ...
 
     def numbers(self, buckets: Sequence[int], use_index: bool = True) -> list[int]: ...
+
+    def buckets(self, numbers: Sequence[int]) -> dict[int, int | None]: ...
 
     def records(self, numbers: Sequence[int]) -> dict[int, bytes]:
         """Contents may come back with zeros after them."""
@@ -54,12 +63,12 @@ class Store(Protocol):
 
     def set_block(self, number: int, content: bytes) -> None: ...
 
-    def marks(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
-        """Those with these tokens, or all."""
+    def log_entries(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
+        """The erasure log's rows with these tokens, or all of them."""
 
-    def add_marks(self, marks: dict[bytes, bytes]) -> None: ...
+    def add_log_entries(self, entries: dict[bytes, bytes]) -> None: ...
 
-    def drop_marks(self, tokens: Sequence[bytes] | None = None) -> None:
+    def drop_log_entries(self, tokens: Sequence[bytes] | None = None) -> None:
         """Dropping all of them leaves no trace of any."""
 
     def plan_scrub(self, numbers: Iterable[int]) -> None:
@@ -94,7 +103,7 @@ class Format1(Protocol):
     def rows(self, numbers: Sequence[int]) -> list[Format1Row]: ...
 
     def begin_migration(self) -> None:
-        """Add the tables of format 2, and clear the settings."""
+        """Add the current tables, and clear the settings."""
 
     def end_migration(self) -> None:
         """Erase the tables of format 1."""

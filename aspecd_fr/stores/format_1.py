@@ -5,7 +5,7 @@ import itertools
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from aspecd_fr.names import MAX_NAME_LENGTH, folded
 from aspecd_fr.stores.contract import BLOCK, Store, damaged
 from aspecd_fr.stores.records import Record, pack
 from aspecd_fr.stores.register import Encoder, Register
+from aspecd_fr.stores.settings import Settings
 from aspecd_fr.stores.state import State
 from aspecd_fr.templates import Array, Protected
 
 
 def format_1_settings(store: Store) -> dict[str, bytes]:
-    """Under the names that format 2 has for them."""
+    """Under the names that later formats have for them."""
     modules, salt = store.setting("modules"), store.setting("key")
     if not isinstance(modules, bytes) or not isinstance(salt, bytes):
         raise damaged(store.name, "it lacks a setting")
@@ -39,16 +40,16 @@ class Format1Register(Register):
     def __init__(
         self, store: Store, identity: str, modules: str, encoder: Callable[[], Encoder], salt: bytes
     ) -> None:
-        super().__init__(store, identity, modules, encoder)
+        super().__init__(Settings(store), identity, modules, encoder)
         self._tables, self._salt = store.format_1(), salt
         self._profiles: list[str] = []
         self._names: dict[int, str] = {}
         self._by_name: dict[str, int] = {}
 
-    def writing(self) -> AbstractContextManager[None]:
+    def writing(self) -> NoReturn:
         raise GalleryError(f"the gallery {self.store.name} is read-only", "read_only")
 
-    def setting(self, key: str) -> bytes | None:
+    def setting(self, name: str) -> bytes | None:
         return None
 
     def state(self) -> State:
@@ -68,15 +69,6 @@ class Format1Register(Register):
         self._last[1].profiles = [tuple(text.split(",")) for text in self._profiles]
         return self._last[1]
 
-    def pages(self, start: int = 0) -> Iterator[list[Record]]:
-        """Its numbers have gaps, so only the total shows that someone is missing."""
-        state, people = self.state(), 0
-        for page in super().pages(start):
-            people += len(page)
-            yield page
-        if not start and self.state() is state and people != state.people.total():
-            raise self._damaged("a record is missing")
-
     def slots(self, block: int, stamp: bytes) -> Array:
         return self._rebuilt(block)
 
@@ -84,7 +76,7 @@ class Format1Register(Register):
         self.state()
         return [self._by_name[name] for name in names if name in self._by_name]
 
-    def _contents(self, numbers: Sequence[int], first_try: bool = True) -> dict[int, bytes]:
+    def _contents(self, numbers: Sequence[int]) -> dict[int, bytes]:
         contents = {}
         for row in sorted(self._tables.rows(numbers)):
             name = self._names.get(row.number, row.name)

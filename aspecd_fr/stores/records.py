@@ -2,7 +2,6 @@
 
 import struct
 import time
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -15,7 +14,8 @@ from aspecd_fr.templates import Matrix, Protected
 TOKEN_BYTES = 16  # of a uid, and of a photo's digest
 NEVER = date.max.toordinal()
 
-_SEAL = struct.Struct("<II")  # checksum, length
+_END_OF_DIGESTS = bytes(TOKEN_BYTES)
+_ROOM = 928  # in a sealed record, beside the template; four such records fill a page of SQLite
 # What a search needs comes first: the profile's number, the last day, the bytes of the name and of
 # the template. Then the number of uids, the batch, the edition, two dates, and the weight.
 _FRONT = struct.Struct("<HIHI")
@@ -24,19 +24,37 @@ _HEADER = struct.Struct("<HIHIHIIqqd")
 
 @dataclass(frozen=True, slots=True)
 class Person:
+    """An enrolled person, as `list` shows them.
+
+    Attributes:
+        person: The id given at enrolment.
+        suppress: Their profile, which is the attributes removed from their template.
+        photos: How many photos or embeddings their template was fused from.
+        enrolled: When they were first enrolled, in seconds since 1970.
+        updated: When their record last changed, in seconds since 1970.
+        expires: The last day on which a search may name them, or None.
+        uid: A random id, which stays the same when they are renamed, copied or re-enrolled.
+
+    Example:
+        >>> gallery.person("e017").suppress
+        ('ethnicity', 'gender')
+    """
+
     person: str
     suppress: Profile
     photos: int
-    enrolled: int  # seconds since 1970
+    enrolled: int
     updated: int
-    expires: date | None = None  # the last day on which they may be named
-    uid: str = ""  # stays the same when they are renamed or copied
+    expires: date | None = None
+    uid: str = ""
 
     @property
     def expired(self) -> bool:
+        """Whether their last day has passed."""
         return self.expires is not None and self.expires < date.today()
 
     def to_json(self) -> dict[str, object]:
+        """The fields as `list --json` prints them, with dates and times as ISO 8601 text."""
         return {
             "person": self.person,
             "suppress": list(self.suppress),
@@ -59,8 +77,9 @@ class Record:
     updated: int
     last_day: int = NEVER  # as `date.toordinal` counts
     batch: int = 0  # how many people the template was balanced with
-    edition: int = 0  # how often the photos have been replaced
+    edition: int = 0  # rises when the photos are replaced
     number: int | None = None  # its place in the store, once it has one
+    replaced: tuple[bytes, ...] = ()  # tokens of the photos that were replaced
 
     def __post_init__(self) -> None:
         if not isinstance(self.template, Protected) or not self.template.suppress:
@@ -76,6 +95,11 @@ class Record:
         dates = self.enrolled, self.updated, expires
         return Person(self.name, self.suppress, len(self.digests), *dates, self.uids[0].hex())
 
+    def only_adds_to(self, old: "Record") -> bool:
+        """If so, the old record holds nothing that has to be erased."""
+        same = (self.name, self.uids, self.suppress) == (old.name, old.uids, old.suppress)
+        return same and set(old.digests) <= set(self.digests)
+
     def same_as(self, other: "Record") -> bool:
         def content(record: Record) -> object:
             return record.suppress, pack(record, 0, np.asarray(record.template, "<f2").tobytes())
@@ -87,22 +111,9 @@ def timestamp(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def bucket(name: str) -> int:
-    """A few bits of a hash, so that an index can find a record without holding its name."""
-    return zlib.crc32(name.encode()) & 0xFFFFFF
-
-
-def seal(content: bytes, place: int) -> bytes:
-    """The checksum covers where the content belongs, so one that has strayed shows too."""
-    return _SEAL.pack(zlib.crc32(content, ~place & 0xFFFFFFFF), len(content)) + content
-
-
-def unseal(sealed: object, place: int) -> bytes | None:
-    if not isinstance(sealed, bytes) or len(sealed) < _SEAL.size:
-        return None
-    checksum, length = _SEAL.unpack_from(sealed)
-    content = sealed[_SEAL.size : _SEAL.size + length]
-    return content if zlib.crc32(content, ~place & 0xFFFFFFFF) == checksum else None
+def padded_size(templates: Matrix) -> int:
+    """A sealed record's. It holds a name of 256 bytes and 38 photos, or 768 bytes and 6."""
+    return 2 * templates.shape[-1] + _ROOM
 
 
 def pack(record: Record, profile: int, template: bytes) -> bytes:
@@ -119,7 +130,8 @@ def pack(record: Record, profile: int, template: bytes) -> bytes:
         record.updated,
         record.weight,
     )
-    return b"".join((header, name, template, *record.uids, *record.digests))
+    replaced = (_END_OF_DIGESTS, *record.replaced) if record.replaced else ()
+    return b"".join((header, name, template, *record.uids, *record.digests, *replaced))
 
 
 def unpack_front(contents: Sequence[bytes]) -> tuple[list[int], list[int], list[str], Matrix]:
@@ -146,6 +158,7 @@ def unpack(contents: dict[int, bytes], modules: str, profiles: Sequence[Profile]
         starts = range(_HEADER.size + name_bytes + template_bytes, len(content), TOKEN_BYTES)
         tokens = tuple(content[start : start + TOKEN_BYTES] for start in starts)
         template = Protected.mark(values, modules, profiles[profile - 1])
-        rest = dates[0], dates[1], last_day, batch, edition, number
-        records.append(Record(name, template, weight, tokens[uids:], tokens[:uids], *rest))
+        end = tokens.index(_END_OF_DIGESTS) if _END_OF_DIGESTS in tokens else len(tokens)
+        rest = dates[0], dates[1], last_day, batch, edition, number, tokens[end + 1 :]
+        records.append(Record(name, template, weight, tokens[uids:end], tokens[:uids], *rest))
     return records

@@ -1,25 +1,28 @@
 """People's records and their codes, kept in step in either store, and checked as they are read.
 
 Records are numbered without gaps, and a forgotten person leaves a blank one. So a record that is
-missing is damage, just as one with a wrong checksum is.
+missing is damage, just as one that was altered is.
 """
 
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from aspecd_fr.errors import GalleryError
+from aspecd_fr.errors import GalleryError, InputError
 from aspecd_fr.names import Profile
-from aspecd_fr.stores.contract import BLOCK, Store, damaged
-from aspecd_fr.stores.records import Record, bucket, pack, seal, unpack, unpack_front, unseal
+from aspecd_fr.stores.contract import BLOCK, FORMAT, Row, damaged
+from aspecd_fr.stores.records import Record, pack, padded_size, unpack, unpack_front
+from aspecd_fr.stores.settings import Settings
 from aspecd_fr.stores.state import State
 from aspecd_fr.templates import Array, Matrix
 
 Change = tuple[Record | None, Record | None]  # a record before and after; None is no record
+
+_PADDED_LOG_ENTRY = 512
 
 
 class Encoder(Protocol):
@@ -30,47 +33,66 @@ class Encoder(Protocol):
     def encode(self, templates: Matrix) -> Array: ...
 
 
-def read_setting(store: Store, key: str) -> bytes | None:
-    sealed = store.setting(key)
-    value = unseal(sealed, zlib.crc32(key.encode()))
-    if value is None and sealed is not None:
-        raise damaged(store.name, f"its {key} and their checksum differ")
-    return value
-
-
-def write_setting(store: Store, key: str, value: bytes) -> None:
-    store.set_setting(key, seal(value, zlib.crc32(key.encode())))
+def write_state(settings: Settings, state: State) -> None:
+    settings["totals"] = state.to_bytes()
+    if settings.envelope.sealed:
+        Settings(settings.store)["outline"] = state.outline().to_bytes()
 
 
 class Register:
     block_size = BLOCK
 
     def __init__(
-        self, store: Store, identity: str, modules: str, encoder: Callable[[], Encoder]
+        self, settings: Settings, identity: str, modules: str, encoder: Callable[[], Encoder]
     ) -> None:
-        self.store, self.identity, self._modules, self._encoder = store, identity, modules, encoder
-        self._last: tuple[bytes, State] | None = None
+        self.settings, self.store, self.envelope = settings, settings.store, settings.envelope
+        self.identity, self._modules, self._encoder = identity, modules, encoder
+        self._last: tuple[bytes | None, State] | None = None
+        self._this_thread = threading.local()
 
-    def writing(self) -> AbstractContextManager[None]:
-        return self.store.writing()
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction. What it has replaced is gone from the disk when the block is left."""
+        with self.scrubbing_once(), self.store.writing():
+            yield
 
-    def setting(self, key: str) -> bytes | None:
-        return read_setting(self.store, key)
+    @contextmanager
+    def scrubbing_once(self) -> Iterator[None]:
+        """The transactions inside share one scrub at the end, which on a server is quicker."""
+        if getattr(self._this_thread, "will_scrub", False):
+            yield
+            return
+        self._this_thread.will_scrub = True
+        try:
+            yield
+        except InputError:  # perhaps because an earlier run made the change, and failed to scrub
+            self.store.scrub()
+            raise
+        finally:
+            self._this_thread.will_scrub = False
+        self.store.scrub()
+
+    def setting(self, name: str) -> bytes | None:
+        return self.settings.get(name)
 
     def state(self) -> State:
         """The same object for as long as nothing changes."""
-        content, last = self.setting("totals"), self._last
-        if content is None:
-            raise self.replaced() if self.store.format() == 1 else self._damaged("it lacks totals")
-        if last is None or last[0] != content:
-            last = self._last = content, State.from_bytes(content)
+        stored, last = self.store.setting("totals"), self._last
+        if last is None or last[0] != stored:
+            try:
+                last = self._last = stored, State.from_bytes(self.settings.unwrap("totals", stored))
+            except GalleryError:
+                # Another gallery's totals do not unwrap if either of the two is sealed.
+                if last and (self.envelope.sealed or self.store.format() == 1):
+                    raise self.replaced() from None
+                raise
         if last[1].identity != self.identity:
             raise self.replaced()
         return last[1]
 
     def replaced(self) -> GalleryError:
-        problem = "has been replaced by another, or upgraded, since it was opened; open it again"
-        return GalleryError(f"the gallery {self.store.name} {problem}", "replaced")
+        problem = "has been replaced by another, altered or upgraded since it was opened"
+        return GalleryError(f"the gallery {self.store.name} {problem}; open it again", "replaced")
 
     def find(self, names: Iterable[str]) -> dict[str, Record]:
         wanted = set(names)
@@ -78,7 +100,7 @@ class Register:
 
     def check_index(self, names: Iterable[str]) -> None:
         """Inside `writing`. A damaged index can hide a record, so look for these without it too."""
-        buckets = sorted({bucket(name) for name in names})
+        buckets = sorted(set(map(self.envelope.bucket, names)))
         if buckets and set(self.store.numbers(buckets, False)) != set(self.store.numbers(buckets)):
             raise self._damaged("its index of names is wrong")
 
@@ -88,10 +110,16 @@ class Register:
 
     def pages(self, start: int = 0) -> Iterator[list[Record]]:
         """Everyone, in the order of enrolment. Writers are held up for one page at most."""
+        state, people, first = self.state(), 0, start
         while start < (size := self.state().size):
-            stop = min(start + BLOCK, size)
-            yield self.read(range(start, stop))
-            start = stop
+            page = self.read(range(start, min(start + BLOCK, size)))
+            people, start = people + len(page), min(start + BLOCK, size)
+            yield page
+        if not first and self.state() is state and people != state.everyone:
+            raise self._damaged("a record is missing, or an erased one has been put back")
+
+    def records(self) -> Iterator[Record]:
+        return (record for page in self.pages() for record in page)
 
     def rows(
         self, numbers: Sequence[int]
@@ -102,8 +130,12 @@ class Register:
 
     def slots(self, block: int, stamp: bytes) -> Array:
         """A block's codes. One that is missing, stale or corrupt is made again from the records."""
-        content = unseal(self.store.block(block), zlib.crc32(stamp))
-        return self._rebuilt(block) if content is None else np.frombuffer(content, self._slot)
+        content = self.envelope.unwrap(self.store.block(block), b"block", stamp)
+        if content is not None:
+            return np.frombuffer(content, self._slot)
+        if self.envelope.sealed and stamp and self.state().stamp(block) == stamp:
+            raise self._damaged("a block of codes is missing or was altered")
+        return self._rebuilt(block)
 
     def sample(self, profile: Profile, count: int) -> Matrix:
         """The templates of this many people, from all over the gallery."""
@@ -119,56 +151,80 @@ class Register:
             return
         before = self.state()
         state = State.from_bytes(before.to_bytes())
-        numbers = [self._count(state, old, new) for old, new in changes]
+        numbers = state.count(changes)
         kept = [new for _, new in changes if new]
         templates = np.array([record.template for record in kept], np.float32)
-        halves = map(np.ndarray.tobytes, templates.astype("<f2"))
-        rows = [
-            (n, bucket(new.name), seal(pack(new, state.number(new.suppress), next(halves)), n))
-            if new
-            else (n, None, seal(b"", n))
-            for n, (_, new) in zip(numbers, changes, strict=True)
-        ]
+        profiles = [state.number(record.suppress) for record in kept]
+
         slots = np.zeros(len(changes), self._slot)
         if kept:
             filled = np.array([new is not None for _, new in changes])
-            slots["profile"][filled] = [state.number(record.suppress) for record in kept]
+            slots["profile"][filled] = profiles
             slots["last_day"][filled] = [record.last_day for record in kept]
             slots["code"][filled] = self._encoder().encode(templates)
         blocks = self._patched(np.array(numbers), slots, before)
+
+        wrap, bucket = self.envelope.wrap, self.envelope.bucket
+        halves, size = map(np.ndarray.tobytes, templates.astype("<f2")), padded_size(templates)
+        contents = map(pack, kept, profiles, halves)
+        rows: list[Row] = [
+            (number, bucket(new.name), wrap(next(contents), b"record", number, size))
+            if new
+            else (number, None, wrap(b"", b"record", number))
+            for number, (_, new) in zip(numbers, changes, strict=True)
+        ]
         self.store.overwrite([row for row in rows if row[0] < before.size])
         self.store.append([row for row in rows if row[0] >= before.size])
         for block, content in blocks.items():
             state.restamp(block)
-            self.store.set_block(block, seal(content, zlib.crc32(state.stamp(block))))
-        write_setting(self.store, "totals", state.to_bytes())
+            self.store.set_block(block, wrap(content, b"block", state.stamp(block)))
+        self.store.plan_scrub(
+            number
+            for number, (old, new) in zip(numbers, changes, strict=True)
+            if old and not (new and new.only_adds_to(old))
+        )
+        self._save(state)
 
-    def marks(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
-        """Those with these tokens, or all."""
-        state = self.state()
-        marks = {}
-        for token, sealed in self.store.marks(tokens).items() if state.marks else ():
-            content = unseal(sealed, zlib.crc32(token)) if isinstance(token, bytes) else None
-            if content is None:
-                raise self._damaged("an erasure and its checksum differ")
-            marks[token] = content
-        if tokens is None and len(marks) != state.marks:
+    def log_entries(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
+        """The erasure log's entries with these tokens, or all of them."""
+        state, entries = self.state(), {}
+        if not state.log_entries:
+            return {}
+        whole = tokens is None or len(tokens) >= state.log_entries
+        wanted = None if whole else list(map(self.envelope.stored_token, tokens or ()))
+        for key, stored in self.store.log_entries(wanted).items():
+            token = self.envelope.token(key) if isinstance(key, bytes) else None
+            content = token and self.envelope.unwrap(stored, b"log entry", key)
+            if not token or not content:
+                raise self._damaged("an entry of its erasure log was altered")
+            entries[token] = content
+        if whole and len(entries) != state.log_entries:
             if self.state() is not state:
-                return self.marks()
-            raise self._damaged("an erasure is missing")
-        return marks
+                return self.log_entries(tokens)
+            raise self._damaged("an entry of its erasure log is missing")
+        return entries if tokens is None else {t: entries[t] for t in tokens if t in entries}
 
-    def write_marks(self, marks: dict[bytes, bytes | None], afresh: bool = False) -> None:
-        """Inside `writing`. None drops a mark, and `afresh` all that there were."""
-        if not marks and not afresh:
+    def write_log_entries(self, entries: Mapping[bytes, bytes], afresh: bool = False) -> None:
+        """Inside `writing`. With `afresh`, no trace stays of those that there were."""
+        if not entries and not afresh:
             return
-        state = State.from_bytes(self.state().to_bytes())
-        old = None if afresh else list(self.marks(list(marks)))
-        new = {token: seal(mark, zlib.crc32(token)) for token, mark in marks.items() if mark}
-        self.store.drop_marks(old)
-        self.store.add_marks(new)
-        state.marks = len(new) + (0 if old is None else state.marks - len(old))
-        write_setting(self.store, "totals", state.to_bytes())
+        state, hide = State.from_bytes(self.state().to_bytes()), self.envelope.stored_token
+        old = None if afresh else list(map(hide, self.log_entries(list(entries))))
+        self.store.drop_log_entries(old)
+        self.store.add_log_entries(
+            {
+                key: self.envelope.wrap(content, b"log entry", key, _PADDED_LOG_ENTRY)
+                for key, content in zip(map(hide, entries), entries.values(), strict=True)
+            }
+        )
+        state.log_entries = len(entries) + (0 if old is None else state.log_entries - len(old))
+        self._save(state)
+
+    def _save(self, state: State) -> None:
+        write_state(self.settings, state)
+        # Format 2 reads as format 3 does, so a gallery stays as it is until it is first changed.
+        if self.store.format() == 2:
+            self.store.set_format(FORMAT)
 
     @cached_property
     def _slot(self) -> np.dtype[np.void]:
@@ -177,16 +233,14 @@ class Register:
         return np.dtype([("profile", "<u2"), ("last_day", "<u4"), code])
 
     def _numbers(self, names: Iterable[str]) -> list[int]:
-        return self.store.numbers(sorted({bucket(name) for name in names}))
+        return self.store.numbers(sorted(set(map(self.envelope.bucket, names))))
 
-    def _contents(self, numbers: Sequence[int], first_try: bool = True) -> dict[int, bytes]:
-        stored, contents = self.store.records(numbers) if numbers else {}, {}
+    def _contents(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        stored, contents, unwrap = self.store.records(numbers) if numbers else {}, {}, self.envelope.unwrap
         for number in numbers:
-            content = unseal(stored.get(number), number) if isinstance(number, int) else None
+            content = unwrap(stored.get(number), b"record", number) if isinstance(number, int) else None
             if content is None:
-                if first_try:  # a snapshot from before a scrub sees the scrubbed table as empty
-                    return self._contents(numbers, False)
-                raise self._damaged("a record is missing, or it and its checksum differ")
+                raise self._damaged("a record is missing or was altered")
             if content:
                 contents[number] = content
         return contents
@@ -210,22 +264,6 @@ class Register:
             patched[numbers[inside] % BLOCK] = slots[inside]
             blocks[block] = patched.tobytes()
         return blocks
-
-    def _count(self, state: State, old: Record | None, new: Record | None) -> int:
-        """Bring the totals up to date with one change, and return the number that it is for."""
-        for record, sign in ((old, -1), (new, 1)):
-            if record:
-                if record.suppress not in state.profiles:
-                    state.profiles.append(record.suppress)
-                profile = state.number(record.suppress)
-                state.people[profile] += sign
-                state.batches[record.batch] += sign
-                state.turnover[profile] += not (old and new and old.template is new.template)
-        number = old.number if old and old.number is not None else state.size
-        state.size += number == state.size
-        if new:
-            new.number = number
-        return number
 
     def _damaged(self, detail: str) -> GalleryError:
         return damaged(self.store.name, detail)

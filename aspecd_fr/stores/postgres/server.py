@@ -100,6 +100,17 @@ class Server:
             for row in rows:
                 copy.write_row(row)
 
+    def copy_out(self, table: str) -> bytes:
+        statement = f"COPY {table} TO STDOUT (FORMAT BINARY)".encode()
+        with self._connection() as connection, connection.cursor().copy(statement) as copy:
+            return b"".join(copy)
+
+    def copy_in_frozen(self, table: str, content: bytes) -> None:
+        """Into a table that this transaction has truncated. Every snapshot sees frozen rows."""
+        statement = f"COPY {table} FROM STDIN (FORMAT BINARY, FREEZE)".encode()
+        with self._connection() as connection, connection.cursor().copy(statement) as copy:
+            copy.write(content)
+
     def close(self) -> None:
         self._closed = True
         idle = self._pool().idle

@@ -3,10 +3,15 @@
 `DELETE` and `VACUUM` leave a row's bytes where they are, and `VACUUM FULL` keeps any row that an
 old snapshot or a standby might want. `TRUNCATE` gives up the table's file whatever the snapshots.
 So records and codes lie in small partitions, and a scrub empties and refills one.
+
+An older snapshot would see the refilled partition as empty, so its rows are written frozen. That
+snapshot then has newer rows beside its own, which would be a wrong backup. So the partition is also
+renamed, and a `pg_dump` that began before the scrub fails when it locks the name that it knew.
 """
 
+import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 
 from aspecd_fr.errors import GalleryError
@@ -17,6 +22,7 @@ from aspecd_fr.stores.postgres.server import Server
 _BLOCKS_A_PART = 16
 _PART = _BLOCKS_A_PART * BLOCK
 _SECONDS_FOR_READERS = 10
+_LOG = -1  # stands for the erasure log among the partitions to rewrite
 # The planner's statistics would keep samples of a column after its rows have gone.
 _OPAQUE = "ALTER content SET STATISTICS 0, ALTER content SET STORAGE EXTERNAL"
 _TABLES = f"""
@@ -48,6 +54,9 @@ class PostgresStore:
         )
         return int(self.setting("format") or 0) if made else 0
 
+    def set_format(self, version: int) -> None:
+        self.set_setting("format", str(version).encode())
+
     def format_1(self) -> Format1:
         return PostgresFormat1(self._server, _TABLES)
 
@@ -62,7 +71,11 @@ class PostgresStore:
         if not self._server.one("SELECT count(*) FROM pg_namespace WHERE nspname = 'aspecd_fr'"):
             self._server.script("CREATE SCHEMA aspecd_fr")
         self._server.script(_TABLES)
-        self.set_setting("format", str(FORMAT).encode())
+        self.set_format(FORMAT)
+
+    def drop_tables(self) -> None:
+        tables = "settings", "directory", "records", "codes", "marks", "unscrubbed"
+        self._server.script(f"DROP TABLE {', '.join(f'aspecd_fr.{table}' for table in tables)}")
 
     def writing(self) -> AbstractContextManager[None]:
         return self._server.writing()
@@ -71,6 +84,10 @@ class PostgresStore:
         query = "SELECT value FROM aspecd_fr.settings WHERE key = %s"
         value: bytes | None = self._server.one(query, key)
         return value
+
+    def setting_names(self) -> list[str]:
+        query = "SELECT key FROM aspecd_fr.settings WHERE key <> 'format'"
+        return [name for (name,) in self._server.run(query)]
 
     def set_setting(self, key: str, value: bytes) -> None:
         self._server.run(
@@ -84,6 +101,10 @@ class PostgresStore:
         column = "bucket" if use_index else "bucket + 0"
         query = f"SELECT number FROM aspecd_fr.directory WHERE {column} = ANY(%s::int[])"
         return [number for (number,) in self._server.run(query, _array(buckets))]
+
+    def buckets(self, numbers: Sequence[int]) -> dict[int, int | None]:
+        query = "SELECT number, bucket FROM aspecd_fr.directory WHERE number = ANY(%s::bigint[])"
+        return dict(self._server.run(query, _array(numbers)))
 
     def records(self, numbers: Sequence[int]) -> dict[int, bytes]:
         query = "SELECT number, content FROM aspecd_fr.records WHERE number = ANY(%s::bigint[])"
@@ -114,27 +135,24 @@ class PostgresStore:
             content,
         )
 
-    def marks(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
+    def log_entries(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
         query = "SELECT token, content FROM aspecd_fr.marks"
         if tokens is None:
             return dict(self._server.run(query))
         return dict(self._server.run(f"{query} WHERE token = ANY(%b)", list(tokens)))
 
-    def add_marks(self, marks: dict[bytes, bytes]) -> None:
-        self._server.copy("aspecd_fr.marks", ["bytea", "bytea"], marks.items())
+    def add_log_entries(self, entries: dict[bytes, bytes]) -> None:
+        self._server.copy("aspecd_fr.marks", ["bytea", "bytea"], entries.items())
 
-    def drop_marks(self, tokens: Sequence[bytes] | None = None) -> None:
+    def drop_log_entries(self, tokens: Sequence[bytes] | None = None) -> None:
         if tokens is None:
-            self._server.script("TRUNCATE aspecd_fr.marks")
+            self._server.script("DELETE FROM aspecd_fr.marks")
+            self._plan_rewrites([_LOG])
         elif tokens:
             self._server.run("DELETE FROM aspecd_fr.marks WHERE token = ANY(%b)", list(tokens))
 
     def plan_scrub(self, numbers: Iterable[int]) -> None:
-        if parts := {number // _PART for number in numbers}:
-            self._server.run(
-                "INSERT INTO aspecd_fr.unscrubbed SELECT unnest(%s::int[]) ON CONFLICT DO NOTHING",
-                _array(parts),
-            )
+        self._plan_rewrites({number // _PART for number in numbers})
 
     def scrub(self) -> bool:
         parts = self._server.run("SELECT part FROM aspecd_fr.unscrubbed")
@@ -163,19 +181,20 @@ class PostgresStore:
                 f" FOR VALUES FROM ({part * size}) TO ({(part + 1) * size})"
             )
 
+    def _plan_rewrites(self, parts: Collection[int]) -> None:
+        if parts:
+            self._server.run(
+                "INSERT INTO aspecd_fr.unscrubbed SELECT unnest(%s::int[]) ON CONFLICT DO NOTHING",
+                _array(parts),
+            )
+
     def _rewrite(self, part: int) -> bool:
         """False if a reader was in the way. Waiting long for one would hold up every search."""
-        tables = f"aspecd_fr.records_{part}", f"aspecd_fr.codes_{part}"
         try:
             with self.writing():
-                done = "DELETE FROM aspecd_fr.unscrubbed WHERE part = %s RETURNING part"
-                for table in tables if self._server.run(done, part) else ():
-                    self._server.script(
-                        "SET LOCAL lock_timeout = '100ms';"
-                        f" CREATE UNLOGGED TABLE aspecd_fr.spare AS TABLE {table};"
-                        f" TRUNCATE {table}; INSERT INTO {table} TABLE aspecd_fr.spare;"
-                        " DROP TABLE aspecd_fr.spare"
-                    )
+                taken = "DELETE FROM aspecd_fr.unscrubbed WHERE part = %s RETURNING part"
+                if self._server.run(taken, part):
+                    self._refill(part)
         except GalleryError as error:
             if error.code == "busy":
                 return False
@@ -184,6 +203,22 @@ class PostgresStore:
                 raise GalleryError(f"{problem}; run this again as them", "not_erased_yet") from None
             raise
         return True
+
+    def _refill(self, part: int) -> None:
+        renamed = max(part, 0)  # the log keeps its name, so the first partition changes for it
+        name = self._server.one(
+            "SELECT tablename::text FROM pg_tables WHERE schemaname = 'aspecd_fr' AND tablename ~ %s",
+            f"^records_{renamed}(_[0-9a-f]+)?$",
+        )
+        tables = ["marks"] if part == _LOG else [name, f"codes_{part}"]
+        self._server.script("SET LOCAL lock_timeout = '100ms'")
+        contents = {table: self._server.copy_out(f"aspecd_fr.{table}") for table in tables}
+        for table, content in contents.items():
+            self._server.script(f"TRUNCATE aspecd_fr.{table}")
+            self._server.copy_in_frozen(f"aspecd_fr.{table}", content)
+        if name:
+            fresh = f"records_{renamed}_{secrets.token_hex(8)}"
+            self._server.script(f"ALTER TABLE aspecd_fr.{name} RENAME TO {fresh}")
 
 
 def _array(numbers: Iterable[int]) -> str:

@@ -1,6 +1,7 @@
 """The connection to a gallery file: its transactions, its errors, and following it if it moves."""
 
 import os
+import re
 import sqlite3
 import stat
 import threading
@@ -15,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from aspecd_fr.batching import chunks
 from aspecd_fr.errors import GalleryError, MissingGalleryError
-from aspecd_fr.files import StrPath
+from aspecd_fr.files import StrPath, expand_user
 from aspecd_fr.stores.contract import closed, damaged
 from aspecd_fr.stores.sqlite.journal import refuse_stale_journal
 
@@ -25,10 +26,15 @@ _PRAGMAS = (
     "page_size = 8192",
     "secure_delete = ON",
     "synchronous = EXTRA",
+    "fullfsync = ON",  # on macOS, a plain fsync leaves the data in the drive's cache
     "temp_store = MEMORY",
     "cache_size = -65536",
     "cache_spill = -262144",  # spilling locks readers out until the commit, so it comes late
     "trusted_schema = OFF",
+)
+# SQLite gives these its general codes, though only a changed file can cause them.
+_SIGNS_OF_DAMAGE = re.compile(
+    "no such (table|column)|unsupported file format|UNIQUE constraint|decode|values were supplied"
 )
 # One lock for all who use a file in a process, since closing any descriptor of it drops all of the
 # process's locks on it.
@@ -44,7 +50,7 @@ class _Session:
 
 class GalleryFile:
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = expand_user(path).absolute()
         self.name = os.fspath(path)
         self._sessions: dict[int, _Session] = {}  # by process: a connection cannot cross a fork
         self._closed = False
@@ -159,7 +165,7 @@ class GalleryFile:
         code = _code(error)
         if code == sqlite3.SQLITE_NOTADB:
             return GalleryError(f"{self.name} is not a gallery, or is damaged", "damaged")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+        if code == sqlite3.SQLITE_CORRUPT or _SIGNS_OF_DAMAGE.search(str(error)):
             return damaged(self.name, error)
         if code == sqlite3.SQLITE_READONLY:
             return GalleryError(
@@ -196,4 +202,4 @@ def _disconnect(session: _Session) -> None:
 
 
 def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF

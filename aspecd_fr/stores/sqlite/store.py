@@ -51,6 +51,9 @@ class SqliteStore:
             raise GalleryError(f"{self.name} is not a gallery, or is damaged", "damaged")
         return version
 
+    def set_format(self, version: int) -> None:
+        self._file.run(f"PRAGMA user_version = {version}")
+
     def format_1(self) -> Format1:
         return SqliteFormat1(self._file, _TABLES)
 
@@ -68,10 +71,15 @@ class SqliteStore:
     def make_tables(self) -> None:
         for statement in _TABLES:
             self._file.run(statement)
-        self._file.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-        self._file.run(f"PRAGMA user_version = {FORMAT}")
-        # By this a journal can be told from that of another file.
-        self._file.run(f"PRAGMA schema_version = {secrets.randbits(30)}")
+        if not self._file.one("PRAGMA application_id"):
+            self._file.run(f"PRAGMA application_id = {_APPLICATION_ID}")
+            # By this a journal can be told from that of another file.
+            self._file.run(f"PRAGMA schema_version = {secrets.randbits(30)}")
+        self.set_format(FORMAT)
+
+    def drop_tables(self) -> None:
+        for table in ("settings", "directory", "cells", "codes", "marks"):
+            self._file.run(f"DROP TABLE {table}")
 
     def writing(self) -> AbstractContextManager[None]:
         return self._file.transaction("IMMEDIATE")
@@ -80,6 +88,9 @@ class SqliteStore:
         value: bytes | None = self._file.one("SELECT value FROM settings WHERE key = ?", key)
         return value
 
+    def setting_names(self) -> list[str]:
+        return [name for (name,) in self._file.run("SELECT key FROM settings")]
+
     def set_setting(self, key: str, value: bytes) -> None:
         self._file.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", key, value)
 
@@ -87,6 +98,10 @@ class SqliteStore:
         table = "directory" if use_index else "directory NOT INDEXED"
         rows = self._file.run_among(f"SELECT number FROM {table} WHERE bucket IN (?)", buckets)
         return [number for (number,) in rows]
+
+    def buckets(self, numbers: Sequence[int]) -> dict[int, int | None]:
+        query = "SELECT number, bucket FROM directory WHERE number IN (?)"
+        return dict(self._file.run_among(query, numbers))
 
     def records(self, numbers: Sequence[int]) -> dict[int, bytes]:
         query = "SELECT number, content FROM directory JOIN cells USING (cell) WHERE number IN (?)"
@@ -129,16 +144,16 @@ class SqliteStore:
         self._file.run("UPDATE codes SET content = ? WHERE block = ?", content, number)
         self._file.run("INSERT OR IGNORE INTO codes VALUES (?, ?)", number, content)
 
-    def marks(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
+    def log_entries(self, tokens: Sequence[bytes] | None = None) -> dict[bytes, bytes]:
         query = "SELECT token, content FROM marks"
         if tokens is None:
             return dict(self._file.run(query))
         return dict(self._file.run_among(f"{query} WHERE token IN (?)", tokens))
 
-    def add_marks(self, marks: dict[bytes, bytes]) -> None:
-        self._file.run_many("INSERT INTO marks VALUES (?, ?)", marks.items())
+    def add_log_entries(self, entries: dict[bytes, bytes]) -> None:
+        self._file.run_many("INSERT INTO marks VALUES (?, ?)", entries.items())
 
-    def drop_marks(self, tokens: Sequence[bytes] | None = None) -> None:
+    def drop_log_entries(self, tokens: Sequence[bytes] | None = None) -> None:
         if tokens is None:
             self._file.run("DELETE FROM marks")
         else:
