@@ -42,7 +42,7 @@ def test_the_text_names_rivals(gallery, group_photo):
     assert "; also matches" in cli("search", gallery, group_photo, "--top", 1).out
 
 
-@pytest.mark.parametrize("degrees", [0])
+@pytest.mark.parametrize("degrees", [0, 90])
 def test_drawings_have_a_coloured_box_on_each_face(gallery, group_photo, tmp_path, degrees):
     Image.open(group_photo).rotate(degrees, expand=True).save(tmp_path / "group.png")
     ran = cli("search", gallery, tmp_path / "group.png", "--draw", tmp_path / "out", "--json")

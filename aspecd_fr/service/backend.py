@@ -66,5 +66,5 @@ class Backend:
     def _search_batch(self, photos: list[bytes], top: int, fmr: float | None) -> list[list[Match]]:
         if len(photos) == 1:  # this way, its work is spread over any idle cores
             return [self.gallery.search(photos[0], top, fmr=fmr)]
-        analyses = list(self._engine.analyse([Job(photo, every_face=True) for photo in photos]))
+        analyses = self._engine.analyse_batch([Job(photo, every_face=True) for photo in photos])
         return self.gallery.match_faces(analyses, top, fmr=fmr)
