@@ -58,6 +58,18 @@ def test_formats_and_modes(portrait, tmp_path, kind, mode):
     assert likeness(tmp_path / "фото 1.TXT", portrait) > 0.88
 
 
+@pytest.mark.parametrize("factor", [1, 2, 4, 8])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"subsampling": 0}, {"keep_rgb": True}]
+)
+def test_a_jpeg_has_pillows_pixels_at_every_scale(portrait, factor, options):
+    content = saved(Image.open(portrait).resize((333, 301)), "JPEG", **options)
+    expected = Image.open(io.BytesIO(content))
+    expected.draft("RGB", (333 // factor, 301 // factor))
+    pixels, shrunk = Picture(content).pixels(factor)
+    assert shrunk == factor and np.abs(pixels[..., ::-1] - np.asarray(expected, int)).max() <= 2
+
+
 def tiff(*pages):
     """Of (image, tags) pairs."""
     file = io.BytesIO()
@@ -210,8 +222,11 @@ def test_running_out_of_memory_is_not_damage(portrait, monkeypatch):
     def exhausted(*_, **__):
         raise MemoryError
 
+    png = saved(Image.open(portrait), "PNG")
     monkeypatch.setattr("PIL.ImageFile.ImageFile.load", exhausted)
-    assert analyse(portrait).code == "out_of_memory"
+    monkeypatch.setattr("simplejpeg.decode_jpeg", exhausted)
+    for photo in (portrait, png):
+        assert analyse(photo).code == "out_of_memory"
 
 
 def test_a_crop_can_be_altered_and_embedded_by_itself(portrait):

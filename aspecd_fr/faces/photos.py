@@ -1,15 +1,18 @@
 """Decoding a photo into upright BGR pixels, at a reduced size where that is enough."""
 
 import io
+import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
 
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from aspecd_fr.batching import chunks
@@ -107,20 +110,33 @@ class Picture:
 
     def _decode(self, image: Image.Image, shrink: float) -> tuple[Array, int]:
         # JPEG decodes at a half, a quarter or an eighth of its size in a fraction of the time.
-        scales = (8, 4, 2, 1) if image.format in ("JPEG", "MPO") else (1,)
-        factor = next(scale for scale in scales if scale <= max(shrink, 1))
+        is_jpeg = image.format in ("JPEG", "MPO")
+        factor = next(scale for scale in (8, 4, 2, 1) if scale <= max(shrink, 1)) if is_jpeg else 1
         if factor not in self._decoded:
-            if factor > 1:
-                image.draft("RGB", (max(image.width // factor, 1), max(image.height // factor, 1)))
-            try:
-                self._decoded[factor] = _to_bgr(image)
-            except PhotoError as error:
-                if self._cut_short or len(scales) == 1 or "truncated" not in str(error):
-                    raise
-                self._cut_short = True
-                if _lost(self._decode(self._open(), shrink)[0]) > _MOST_LOST:
-                    raise _cut_short() from None
+            self._decoded[factor] = self._decode_jpeg(image, factor) if is_jpeg else _to_bgr(image)
         return self._decoded[factor], factor
+
+    def _decode_jpeg(self, image: Image.Image, factor: int) -> Array:
+        _check_size(image.height, image.width)
+        # simplejpeg is quicker and leaves other threads free, but takes only ordinary files.
+        with suppress(ValueError):
+            if image.mode == "RGB" and _is_upright(image):
+                width, height = (math.ceil(side / factor) for side in image.size)
+                return np.asarray(
+                    simplejpeg.decode_jpeg(self._file, "BGR", min_height=height, min_width=width)
+                )
+        if factor > 1:
+            image.draft("RGB", (max(image.width // factor, 1), max(image.height // factor, 1)))
+        try:
+            return _to_bgr(image)
+        except PhotoError as error:
+            if self._cut_short or "truncated" not in str(error):
+                raise
+        self._cut_short = True
+        pixels = self._decode_jpeg(self._open(), factor)
+        if _lost(pixels) > _MOST_LOST:
+            raise _cut_short()
+        return pixels
 
     def _open(self) -> Image.Image:
         content = (self._file or b"") + (_END_OF_JPEG if self._cut_short else b"")
@@ -135,6 +151,13 @@ class Picture:
             raise _too_many_pixels() from None
         except Exception as error:  # each of Pillow's readers fails in its own way
             raise _failure(error) from None
+
+
+def _is_upright(image: Image.Image) -> bool:
+    try:
+        return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
+    except Exception:  # damaged EXIF data is reported when Pillow decodes the photo
+        return False
 
 
 def _too_many_pixels(limit: str = f"{MAX_PIXELS // 10**6} megapixels") -> PhotoError:

@@ -8,7 +8,7 @@ from aspecd_fr.faces.engine import Engine, Job
 from aspecd_fr.templates import unit
 
 _MAX_PAIRS, _MIN_PAIRS = 8, 2
-_MAX_COSINE_OF_STRANGERS = 0.25  # of raw templates; one person's photos very seldom score less
+_STRANGERS = 0.25  # a cosine of raw templates; one person's photos very seldom score less
 
 
 def show_strangers(folders: Sequence[Sequence[Path]], engine: Engine) -> bool:
@@ -18,7 +18,7 @@ def show_strangers(folders: Sequence[Sequence[Path]], engine: Engine) -> bool:
     pairs = list(filter(None, itertools.chain.from_iterable(turns)))[:_MAX_PAIRS]
     found = engine.analyse(Job(photo) for pair in pairs for photo in pair)
     different = [
-        unit(first.faces[0].template) @ unit(second.faces[0].template) < _MAX_COSINE_OF_STRANGERS
+        float(unit(first.faces[0].template) @ unit(second.faces[0].template)) < _STRANGERS
         for first, second in zip(found, found, strict=True)
         if first.faces and second.faces
     ]

@@ -40,7 +40,7 @@ class PixelBudget:
 
     def __init__(self) -> None:
         # Blocks this large go straight back to the system. Each thread would keep its smaller ones.
-        Image.core.set_block_size(64 << 20)
+        Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
         self._free = BUDGET
         self._queue, self._released = asyncio.Lock(), asyncio.Event()
 
