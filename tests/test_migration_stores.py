@@ -40,11 +40,15 @@ def as_json(value):
     return json.dumps(value, default=lambda array: array.tolist())
 
 
-def saved_as_npy(value):
-    file, wrapped = io.BytesIO(), np.empty((), object)
-    wrapped[()] = value
-    np.save(file, wrapped)
+def saved_array(array):
+    np.save(file := io.BytesIO(), array)
     return file.getvalue()
+
+
+def saved_as_npy(value):
+    wrapped = np.empty((), object)
+    wrapped[()] = value
+    return saved_array(wrapped)
 
 
 FORMS = {
@@ -207,9 +211,10 @@ def test_a_column_beside_exactly_512_templates_is_no_template():
         ("a.jsonl", '{"a": 1}\n{"a": ', "line 2"),
         ("a.json", "[" * 99 + "]" * 99, "nested more than"),
         ("a.json", "[" * 10**5, "not a whole JSON"),
+        ("a.npy", saved_array(RAW) + saved_array(NAMES), "more after its first array"),
         ("a.db", b"SQLite format 3\0", "protect_batch"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_store_is_refused_with_its_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())

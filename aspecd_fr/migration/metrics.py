@@ -91,9 +91,9 @@ def app_metric(old: OldThreshold, sample: Array, l2_index: bool) -> Metric:
     cosine = metric.to_cosine(old.distance)
     if metric.scale and cosine > _STRICTEST:
         raise InputError(
-            f"no two photos are within an {name} distance of {old.distance:g} while the stored "
-            f"templates have a length of {metric.scale**0.5:.3g}. Does the app normalise them "
-            "before it compares them, or use another metric? Say so",
+            f"the stored templates have a length of {metric.scale**0.5:.3g}, so no two photos are "
+            f"within an {name} distance of {old.distance:g}. Say whether the app normalises them "
+            "first, or uses another metric",
             code="needs_metric",
         )
     if cosine <= _LOOSEST:

@@ -153,6 +153,8 @@ def _matrix_shape(path: Path) -> tuple[int, ...] | None:
         rows = map_rows(path)
     except InputError:
         return None
+    if path.stat().st_size > getattr(rows.base, "offset", 0) + rows.nbytes:
+        raise InputError(f"{path} has more after its first array; save several arrays as a .npz")
     return rows.shape if rows.ndim in (1, 2) and rows.dtype.kind != "V" else None
 
 

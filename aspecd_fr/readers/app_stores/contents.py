@@ -1,15 +1,14 @@
 """Finding the templates among whatever else an app keeps, and putting others in their places."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from aspecd_fr.errors import InputError
-from aspecd_fr.readers.app_stores.leftovers import Leftover, leftovers
+from aspecd_fr.readers.app_stores.leftovers import leftovers
 from aspecd_fr.readers.app_stores.nesting import DELETED, Keys, Leaf, is_numbers, leaves, rebuilt
-from aspecd_fr.readers.app_stores.person_names import Names, find_names
+from aspecd_fr.readers.app_stores.person_names import find_names
 from aspecd_fr.templates import Array
 
 _PREDICTIONS = ("gender", "sex", "age")
@@ -31,26 +30,15 @@ class Contents:
         self.is_empty = not any(np.size(leaf.value) for leaf in everything)
         others = [leaf for number, leaf in enumerate(everything) if number not in found]
         self._predictions = list(filter(_is_prediction, others))
-        self._others = [leaf for leaf in others if not _is_prediction(leaf)]
-
-    @property
-    def removed(self) -> tuple[str, ...]:
-        """The fields that `with_rows` takes out of InsightFace's faces."""
-        return tuple(sorted({leaf.keys[-1] for leaf in self._predictions}))
-
-    @cached_property
-    def leftovers(self) -> tuple[Leftover, ...]:
-        return leftovers(self._others)
-
-    @cached_property
-    def names(self) -> Names | None:
-        return find_names(self._leaves, self._counts)
+        self.removed = tuple(sorted({leaf.keys[-1] for leaf in self._predictions}))
+        self.leftovers = leftovers(leaf for leaf in others if not _is_prediction(leaf))
+        self.names = find_names(self._leaves, self._counts)
 
     def place(self, row: int) -> str:
         return self._leaves[int(np.searchsorted(np.cumsum(self._counts), row, "right"))].place
 
     def with_rows(self, rows: Array) -> Any:
-        """A copy in which each template is replaced, in the form that it had."""
+        """A copy with each template replaced in its own form, and without the `removed` fields."""
         # A `Face` gives None for a field that is missing, where a dictionary would raise.
         changes: dict[Keys, Any] = {
             leaf.keys: None if type(leaf.containers[-1]) is dict else DELETED
