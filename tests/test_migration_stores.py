@@ -27,6 +27,10 @@ SHAPES = {
     "several a name": lambda v: {"ann": [v[0], v[1]], "bö": [v[2]], "nobody yet": []},
     "a matrix a name": lambda v: {"ann": v[:2], "bö": v[2:]},
     "by photo": lambda v: {"ann": {"a": v[0], "b": v[1]}, "bö": {"a": v[2]}},
+    "with files": lambda v: {
+        "ann": [["1.jpg", v[0]], [2, v[1]]],
+        "bö": {"name": "3.png", "e": v[2]},
+    },
     "wrapped": lambda v: {"name": "site", "roster": {"ann": {"embeddings": v[:2]}, "bö": v[2]}},
     "parallel": lambda v: {"ids": [7, 8, 9], "encodings": list(v), "names": NAMES},
     "two lists": lambda v: [v, NAMES],
@@ -227,8 +231,12 @@ def test_the_new_store_cannot_be_named_for_another_form(tmp_path):
     cli("protect", tmp_path / "a.pkl", tmp_path / "b.npy").refused("is a pickle")
 
 
-def test_a_store_without_names_says_so(tmp_path):
-    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"embeddings": RAW}))
+@pytest.mark.parametrize(
+    "store",
+    [{"embeddings": RAW}, {"E": RAW, "tags": NAMES}, {"known": RAW, "names": NAMES[:2]}, [*RAW]],
+)
+def test_a_store_without_names_says_so(tmp_path, store):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(store))
     assert np.array_equal(store_rows(tmp_path / "a.pkl", 512), RAW)
     with pytest.raises(InputError, match="does not say whose"):
         named_templates(tmp_path / "a.pkl", 512)

@@ -10,18 +10,22 @@ from uuid import UUID
 
 import numpy as np
 
+from aspecd_fr.names import MAX_NAME_LENGTH
 from aspecd_fr.readers.app_stores.leftovers import PHOTO_PATH
 from aspecd_fr.readers.app_stores.nesting import Leaf
 
 _WHO = "(person|people|subject|identity|identitie|employee|staff|student|user|member|customer)"
-# Fields that name people, the surest first.
-_FIELDS = (
-    f"(known)?{_WHO}(id)?s?",
-    f"(known)?(face|full|display|{_WHO})?names?",
-    "(known)?(face)?(label|class|classe)s?|y",
-    "(known)?(face)?u?u?ids?",
+_FIELDS = {
+    "person": f"(known)?{_WHO}(id)?s?",
+    "name": f"(known)?(face|full|display|{_WHO})?names?",
+    "label": "(known)?(face)?(label|class|classe)s?|y",
+    "id": "(known)?(face)?u?u?ids?",
+}
+# What may name a template, the surest first. In a row such as (7, "Ann", template), that is "Ann".
+_CLUES = (
+    *("person", "name", "text key", "label", "text in a row", "number in a row", "other key", "id"),
+    "field of the whole store",
 )
-_BY_POSITION, _BY_KEY, _OF_WHOLE_STORE = 2.3, 2.6, 10  # their ranks among those fields
 _STRUCTURE = re.compile(
     f".*(embedding|encoding|feature|vector|template|descriptor)s?|arr\\d+|{_WHO}s?"
     "|(known)?(face|emb|embed|feat|vec|data|database|db|gallery|item|record|entrie|x)s?"
@@ -29,7 +33,7 @@ _STRUCTURE = re.compile(
 _MOST_FIELDS = 64  # a larger dictionary is no record
 _MOST_COLUMNS = 8  # and a longer list is no row
 
-_Candidate = tuple[float, str, Sequence[Any]]  # its rank, where it is from, and a name a row
+_Candidate = tuple[str, str, Sequence[Any]]  # its clue, where it is from, and a name a row
 
 
 @dataclass(frozen=True)
@@ -43,44 +47,38 @@ def find_names(leaves: Sequence[Leaf], counts: Sequence[int]) -> Names | None:
     people: list[str] = []
     sources: dict[str, None] = {}
     for leaf, count in zip(leaves, counts, strict=True):
-        best = min(_candidates(leaf, count), key=lambda candidate: candidate[0], default=None)
-        if best is None and count:
+        candidates = sorted(_candidates(leaf, count), key=lambda own: _CLUES.index(own[0]))
+        if count and not candidates:
             return None
-        if best is not None:
-            sources[best[1]] = None
-            people += (
-                name.decode(errors="replace") if isinstance(name, bytes) else str(name)
-                for name in best[2]
-            )
+        for _, source, names in candidates[:1]:
+            sources[source] = None
+            people += map(_text, names)
     return Names(people, " and ".join(sources)) if people else None
 
 
 def _candidates(leaf: Leaf, count: int) -> Iterator[_Candidate]:
     top = next((own for own in leaf.containers if _length(own) < np.inf), None)
     for depth, (container, key) in enumerate(zip(leaf.containers, leaf.keys, strict=True)):
-        if isinstance(container, Mapping) and _is_name(key) and not _is_structure(container, key):
-            yield _BY_KEY, "the dictionary's keys", [key] * count
-        for rank, source, value in _fields(container, key):
+        if isinstance(container, Mapping) and not _is_structure(container, key):
+            clue = "text key" if isinstance(key, str) and _is_name(key) else "other key"
+            yield clue, "the dictionary's keys", [key] * count
+        for clue, source, value in _beside(container, key):
             if _is_name(value):
-                yield rank + (_OF_WHOLE_STORE if container is top else 0), source, [value] * count
+                yield _CLUES[-1] if container is top else clue, source, [value] * count
             elif names := _in_parallel(value, leaf, depth, count):
-                yield rank, source, names
+                yield clue, source, names
 
 
-def _fields(container: Any, key: Any) -> Iterator[tuple[float, str, Any]]:
+def _beside(container: Any, key: Any) -> Iterator[tuple[str, str, Any]]:
     """What lies beside `key`, and may name it."""
     if isinstance(container, Mapping):
         for field, value in container.items() if len(container) <= _MOST_FIELDS else ():
-            if field != key and (rank := _rank(field)) is not None:
-                yield rank, f"the field {field!r}", value
+            if field != key and (clue := _clue(field)):
+                yield clue, f"the field {field!r}", value
     elif _length(container) <= _MOST_COLUMNS:
-        # In a row such as (7, "Ann", template), text names a person better than a number does.
         for value in (value for index, value in enumerate(container) if index != key):
-            yield (
-                _BY_POSITION + (0 if isinstance(value, str) else 0.01),
-                "the values beside the templates",
-                value,
-            )
+            clue = "text in a row" if _holds_text(value) else "number in a row"
+            yield clue, "the values beside the templates", value
 
 
 def _in_parallel(column: Any, leaf: Leaf, depth: int, count: int) -> Sequence[Any]:
@@ -105,27 +103,33 @@ def _length(container: Any) -> float:
 
 def _is_name(value: Any) -> bool:
     if isinstance(value, str | bytes):
-        return 0 < len(value) <= 256 and not (
-            isinstance(value, str) and "/" in value and PHOTO_PATH.search(value)
-        )
+        return 0 < len(value) <= MAX_NAME_LENGTH and not PHOTO_PATH.search(_text(value))
     return isinstance(value, Integral | UUID) and not isinstance(value, bool)
 
 
+def _holds_text(value: Any) -> bool:
+    """Text, or a column of it."""
+    is_column = isinstance(value, list | tuple | np.ndarray) and 0 < _length(value) < np.inf
+    return all(isinstance(own, str) for own in ((value[0], value[-1]) if is_column else [value]))
+
+
 def _is_structure(container: Mapping[Any, Any], key: Any) -> bool:
-    """A field such as `embedding`, or one beside settings such as `version`, names nobody."""
-    if isinstance(key, str) and _STRUCTURE.fullmatch(_plain(key)):
+    """A field such as `embedding` names nobody. Nor does a lone one among settings or columns."""
+    if not isinstance(key, str | Integral | UUID) or _STRUCTURE.fullmatch(_plain(str(key))):
         return True
-    few = container.values() if len(container) <= _MOST_FIELDS else ()
-    return (
-        any(isinstance(value, str | int | float) for value in few)
-        and sum(isinstance(value, type(container[key])) for value in few) == 1
-    )
+    few = list(container.values()) if len(container) <= _MOST_FIELDS else []
+    settings = sum(_holds_text(value) or isinstance(value, int | float) for value in few)
+    return settings > 0 and len(few) - settings == 1
 
 
 @lru_cache(maxsize=256)
-def _rank(field: Any) -> int | None:
-    matches = (isinstance(field, str) and re.fullmatch(own, _plain(field)) for own in _FIELDS)
-    return next((rank for rank, match in enumerate(matches) if match), None)
+def _clue(field: Any) -> str | None:
+    plain = _plain(field) if isinstance(field, str) else ""
+    return next((clue for clue, pattern in _FIELDS.items() if re.fullmatch(pattern, plain)), None)
+
+
+def _text(name: Any) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
 
 
 def _plain(field: str) -> str:
