@@ -1,22 +1,28 @@
-"""Modules that have never seen one population. Usage: populations.py SET SOURCE OUT
+"""Fit modules that have never seen one population.
 
-SET is the stem that training_set.py wrote. Children and spoilt faces are FairFace's too.
+Usage: python benchmarks/populations.py SET SOURCE OUT
+
+SET is the stem that training_set.py wrote, and SOURCE one of its sources, such as afad. Children
+and spoilt faces count as FairFace's.
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
 
 from aspecd_fr import FitOptions
+from aspecd_fr.names import ATTRIBUTES
 from aspecd_fr.packs import Recogniser
-from aspecd_fr.protection.module_set import PRIVACIES
-from aspecd_fr.training.job import save_modules
+from aspecd_fr.protection import module_file
 from aspecd_fr.training.labels import read_labelled
 from aspecd_fr.training.train import train
 
 stem, source, out = sys.argv[1:]
 faces = read_labelled(np.load(f"{stem}.npy"), f"{stem}.csv", [])
+if source not in faces.sources:
+    sys.exit(f"{stem}.csv has no source {source}, only {', '.join(np.unique(faces.sources))}")
 others = faces.take(~np.char.startswith(faces.sources, source))
-for privacy in PRIVACIES:
-    named = "transport", Recogniser.named("w600k_mbf"), FitOptions(), privacy
-    save_modules(train(others, ["ethnicity", "gender"], *named).modules, out)
+training = train(others, ATTRIBUTES, "transport", Recogniser.named("w600k_mbf"), FitOptions())
+Path(out).mkdir(parents=True, exist_ok=True)
+module_file.save(training.modules, Path(out, "transport.safetensors"))

@@ -21,6 +21,7 @@ from aspecd_fr.protection.guards import Guards
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+RELEASED = {name: ROOT / "tests" / "data" / f"modules-{name}" for name in ("0.1", "0.2")}
 COMMAND = [sys.executable, "-m", "aspecd_fr"]
 
 
@@ -161,7 +162,7 @@ def serving(answer):
 
 def format_1_modules(default=None, adapted=False):
     """The bytes of release 0.1.0's transport modules, as `Protector.save` or adapting left them."""
-    modules = Protector(modules="0.1").modules
+    modules = Protector(modules=RELEASED["0.1"]).modules
     if adapted:
         arrays = modules.profiles[modules.strictest].arrays
         moved = {"maps.shift": arrays["maps.shift"] + np.float32(0.01)}
@@ -169,6 +170,6 @@ def format_1_modules(default=None, adapted=False):
         modules = replace(modules, profiles=profiles)
     stored = safetensors.numpy.load(module_file.to_bytes(replace(modules, guards=Guards())))
     manifest = from_json(stored["manifest"]) | {"format": 1, "default": default}
-    for name in ("version", "privacy", "leaks", "lock", "guards"):
+    for name in ("version", "privacy", "leaks", "lock", "guards", "other_levels"):
         del manifest[name]
     return safetensors.numpy.save(stored | {"manifest": to_json(manifest)})

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from support import again, cli, names, strangers
+from support import RELEASED, again, cli, names, strangers
 
 import aspecd_fr
 from aspecd_fr import Entry, Gallery, Protector
@@ -21,7 +21,9 @@ def faces(people):
     return np.split(np.array([own.faces[0].template for own in load_engine().analyse(jobs)]), 2)
 
 
-@pytest.mark.parametrize("options", [{}, {"modules": "0.1"}, {"suppress": "age,ethnicity,gender"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"modules": RELEASED["0.1"]}, {"suppress": "age,ethnicity,gender"}]
+)
 def test_covered_strangers_score_high_and_do_not_match(faces, options):
     (clear, covered), protect = faces, Protector(**options)
     pairs = [(a, b) for a in range(6) for b in range(a)]
@@ -72,7 +74,10 @@ def test_info_says_which_photos_each_miss_rate_is_for(tmp_path):
 
 def test_reenrolling_keeps_photos_that_passed_before(people, tmp_path, monkeypatch):
     entries = [Entry("a", people / "p0" / "a.jpg"), Entry("a", people / "p0" / "b.jpg")]
-    with Gallery(tmp_path / "old", modules="0.1") as old, Gallery(tmp_path / "new") as new:
+    with (
+        Gallery(tmp_path / "old", modules=RELEASED["0.1"]) as old,
+        Gallery(tmp_path / "new") as new,
+    ):
         old.enroll_many(entries)
         monkeypatch.setattr("aspecd_fr.gallery.drafts.least_score", lambda *_: 0.999)
         results = new.reenroll(old, [*entries, Entry("a", people / "p1" / "a.jpg")])

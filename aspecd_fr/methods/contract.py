@@ -44,15 +44,26 @@ class LabelledTemplates:
     def undamaged(self) -> "LabelledTemplates":
         return self.take(self.damage == "")
 
+    def thinned(self, total: int = 60_000) -> "LabelledTemplates":
+        """Every spoilt row, and of the others at most an even share of `total` from each source."""
+        keep, sources = self.damage != "", np.unique(self.sources)
+        for source in sources:
+            rows = np.flatnonzero((self.sources == source) & (self.damage == ""))
+            keep[np.random.default_rng(0).permutation(rows)[: total // len(sources)]] = True
+        return self.take(keep)
+
     def kinds(self) -> Array:
-        """Equal for rows that may crowd together: of one source, damage and age."""
+        """Equal for rows whose strangers may be unusually alike: of one source, damage and age."""
         kinds = np.char.add(np.char.add(self.sources, "/"), self.damage)
         return np.asarray(np.char.add(kinds, self.labels.get("age", "")))
 
-    def fingerprint(self, count: int | None = 64) -> tuple[int, ...]:
-        """Short checksums of some rows, by which an audit notices the templates of a fit."""
-        rows = self.templates[:: max(1, len(self) // count) if count else 1][:count]
-        return tuple(zlib.crc32(np.packbits(row > 0).tobytes()) & 0xFFFFFF for row in rows)
+    def fingerprint(self, count: int | None = 8192) -> tuple[int, ...]:
+        """Checksums of some rows, by which an audit notices the photos of a fit.
+
+        Each is of 32 signs only, so that most survive embedding the photo on another machine.
+        """
+        rows = self.templates[:: -(-len(self) // count) if count else 1]
+        return tuple(zlib.crc32(np.packbits(row[:32] > 0).tobytes()) for row in rows)
 
     def labelled(self, attribute: str) -> tuple[Matrix, Array]:
         """The templates whose `attribute` is known, and their classes numbered from 0."""
@@ -66,6 +77,7 @@ class FitOptions:
     seed: int = 0
     device: str = "cpu"  # or "cuda"
     strength: float = 1.0  # a method's one dial: more hides more, and costs more
+    previous: "Module | None" = None  # a module that these replace, and may stay comparable with
 
 
 class Module(Protocol):

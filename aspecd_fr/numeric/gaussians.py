@@ -33,8 +33,10 @@ def pooled(gaussians: list[Gaussian]) -> Array:
 
 
 def power(matrix: Array, exponent: float) -> Array:
+    """Of a symmetric matrix, or of each in a stack."""
     values, vectors = np.linalg.eigh(matrix)
-    return np.asarray(vectors * np.maximum(values, 1e-9 * values[-1]) ** exponent @ vectors.T)
+    powers = np.maximum(values, 1e-9 * values[..., -1:]) ** exponent
+    return np.asarray(vectors * powers[..., None, :] @ vectors.swapaxes(-1, -2))
 
 
 def transport_map(source: Array, target: Array) -> Array:
@@ -52,8 +54,8 @@ def principal_axes(matrix: Array) -> tuple[Array, Array]:
 def share_forms(matrices: Array, weights: Array, rank: int) -> tuple[Array, Array]:
     """Write many `(d, k)` matrices as mixes of a few forms: `(d, rank, k)` and `(many, rank)`."""
     flat = matrices.reshape(len(matrices), -1)
-    scaled = flat * np.sqrt(weights)[:, None]
+    scaled = flat * np.sqrt(weights, dtype=flat.dtype)[:, None]
     values, vectors = principal_axes(scaled @ scaled.T)
-    rank = max(1, min(rank, int((values > 1e-9 * values[0]).sum())))
+    rank = max(1, min(rank, int((values > 1e-6 * values[0]).sum())))
     forms = (vectors[:, :rank] / np.sqrt(np.maximum(values[:rank], 1e-30))).T @ scaled
     return forms.reshape(rank, *matrices.shape[1:]).transpose(1, 0, 2), flat @ forms.T

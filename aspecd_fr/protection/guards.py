@@ -8,8 +8,6 @@ from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.thresholds.quality import QualityModel
 
-_ROUNDING = 2e-4  # what float16 storage can leave in a direction that is empty
-
 
 @dataclass(frozen=True)
 class RawShape:
@@ -30,9 +28,6 @@ class Guards:
     shape: RawShape | None = None
     raw_gauge: QualityModel | None = None
     protected_gauge: QualityModel | None = None
-    signature: Array | None = None  # (d, 8): directions that faces use, and no profile's output
-
-
-def signed(templates: Matrix, signature: Array) -> Array:
-    """For each row of unit length, whether the modules with this signature made it."""
-    return np.asarray(np.abs(templates @ signature).max(axis=1) < _ROUNDING)
+    signature: Array | None = (
+        None  # (d, up to 32): directions that faces use, and no profile's output
+    )

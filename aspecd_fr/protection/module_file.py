@@ -5,7 +5,7 @@ their digests: one that several profiles share is stored once, and a changed byt
 """
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from aspecd_fr.files import StrPath, private_file
 from aspecd_fr.numeric.arrays import from_arrays, from_json, to_arrays, to_json
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
+from aspecd_fr.protection.module_format_1 import completed
 from aspecd_fr.protection.module_set import (
     PRIVACIES,
     FittedProfile,
@@ -32,13 +33,10 @@ from aspecd_fr.thresholds.rates import Curve, Rates
 FORMAT = 3
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 512 * 1024**2
-FORMAT_1_RELEASE = "0.1"  # the folder of the shipped modules that were released in format 1
 _MAX_LENGTH = 16384
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries `models/` inside the package; a clone has it at the top.
 SHIPPED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
-# Format 1 says only how many people were set aside from a fit. This many mean some thousands in it.
-_SAFELY_ASIDE = {"transport": 900, "aspecd": 300}
 
 
 def read(path: Path) -> ModuleSet:
@@ -115,7 +113,8 @@ def from_bytes(content: bytes, origin: str) -> ModuleSet:
         if manifest["format"] > 1:
             return _parse(manifest, stored)
         added = {"version": 1, "privacy": "standard", "leaks": False, "lock": None, "guards": {}}
-        return _completed(_parse(manifest | added, stored))
+        old = _parse(manifest | added, stored)
+        return completed(old, SHIPPED / old.recogniser.name / f"transport{SUFFIX}", read)
     except AspecdError:
         raise
     except Exception as error:  # any shape of JSON may come from a stranger
@@ -200,22 +199,3 @@ def _rates(fields: dict[str, Any]) -> Rates:
         raise ValueError("the genuine scores are not percentiles")
     impostors, alike = (Curve(tuple(fields[name]["scores"])) for name in ("impostors", "alike"))
     return Rates(impostors, alike, genuine, easiest, int(fields["people"]))
-
-
-def _completed(old: ModuleSet) -> ModuleSet:
-    """Format 1 has no guards. Modules for a shipped recogniser borrow those of that release's."""
-    leaks = old.raw_rates.people < _SAFELY_ASIDE.get(old.method, 0)
-    method = old.method if old.method in _SAFELY_ASIDE else "transport"
-    path = SHIPPED / old.recogniser.name / FORMAT_1_RELEASE / f"{method}{SUFFIX}"
-    if not old.recogniser.pack or not path.is_file():
-        return replace(old, leaks=leaks)
-    released = read(path)
-    if released.digest == old.digest:
-        return replace(released, default=old.default)
-    if released.length != old.length:
-        return replace(old, leaks=leaks)
-    # Adapting to a site's people kept the released basis, and changed the maps.
-    basis = [own.array_keys[own.strictest].get("basis") for own in (old, released)]
-    adapted = basis[0] is not None and basis[0] == basis[1]
-    guards = Guards(released.guards.shape, released.guards.raw_gauge)
-    return replace(old, guards=released.guards if adapted else guards, leaks=leaks or adapted)

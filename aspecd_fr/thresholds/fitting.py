@@ -1,18 +1,15 @@
 """Teaching a `QualityModel` from groups of faces that were taken, or spoilt, in the same way."""
 
-import warnings
-
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPRegressor
 
 from aspecd_fr.numeric.gaussians import principal_axes
+from aspecd_fr.numeric.network import fit_network
 from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.thresholds.quality import BANDS, Features, QualityModel
 
 _STRANGERS, _FEWEST_STRANGERS = 400, 20
 _DEVIATIONS = 4  # about where one stranger in 10,000 scores
-_UNITS, _PENALTY, _EPOCHS = 64, 1.0, 12
+_UNITS, _PENALTY, _EPOCHS = 64, 0.005, 12
 _TARGET_SCALE, _DIRECTION_SCALE, _BAND_SCALE = 5, 0.2, 2
 _NOISE = 0.035  # what the gauge says of ordinary faces, by chance
 # Damage that the fit never saw is underrated, and the rarest scores lie further out than a normal
@@ -54,19 +51,20 @@ def fit_quality_model(
         basis=basis.astype(np.float16).astype(np.float32),
         scale=np.repeat([_DIRECTION_SCALE, _BAND_SCALE], [basis.shape[1], bands]).astype("f4"),
     )
-    network = MLPRegressor(
-        hidden_layer_sizes=(_UNITS,), alpha=_PENALTY, max_iter=_EPOCHS, random_state=seed
+    hidden, hidden_bias, out, out_bias = fit_network(
+        features(templates).astype(np.float32),
+        score_shift * _TARGET_SCALE,
+        _UNITS,
+        _PENALTY,
+        _EPOCHS,
+        seed,
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is intended
-        network.fit(features(templates), (score_shift * _TARGET_SCALE).astype(np.float32))
-    # Weights that the penalty has all but removed would be slow to multiply.
-    hidden, out = (np.where(np.abs(w) > 1e-8, w, 0) for w in network.coefs_)
     return QualityModel(
         features,
-        hidden=hidden,
-        hidden_bias=network.intercepts_[0],
-        out=out[:, 0] / _TARGET_SCALE,
-        out_bias=float(network.intercepts_[1][0]) / _TARGET_SCALE - _NOISE,
+        # Weights that the penalty has all but removed would be slow to multiply.
+        hidden=np.where(np.abs(hidden) > 1e-8, hidden, 0),
+        hidden_bias=hidden_bias,
+        out=np.where(np.abs(out) > 1e-8, out, 0) / _TARGET_SCALE,
+        out_bias=float(out_bias[0]) / _TARGET_SCALE - _NOISE,
         caution=_CAUTION,
     )

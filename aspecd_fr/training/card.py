@@ -1,18 +1,19 @@
 """The card that goes beside a module file: what it was fitted to, and what was measured."""
 
-from aspecd_fr.thresholds.rates import VERIFY_FMR
+from aspecd_fr.thresholds.rates import VERIFY_FMR, Rates
 from aspecd_fr.training.train import Training
 
 
 def write_card(training: Training, command: str, credit: str) -> str:
     modules = training.modules
+    levels = [modules.at_privacy(privacy) for privacy in modules.privacies]
     fitted = training.fitted.undamaged()
     lines = [
         f"# `{modules.method}` modules for `{modules.recogniser.name}`",
         "",
-        f"- Version {modules.version} of the method, at {modules.privacy} privacy.",
+        f"- Version {modules.version} of the method.",
         f"- Recogniser digest: `{modules.recogniser.digest}`",
-        f"- Modules digest: `{modules.digest}`",
+        *(f"- Modules digest at {level.privacy} privacy: `{level.digest}`" for level in levels),
         f"- Fitted to {len(fitted):,} templates of {fitted.size:,} people, and "
         f"{len(training.fitted) - len(fitted):,} of spoilt photos.",
         f"- Data: {credit}",
@@ -23,18 +24,23 @@ def write_card(training: Training, command: str, credit: str) -> str:
         "",
         "## Thresholds",
         "",
-        f"For ordinary faces, measured on {modules.raw_rates.people:,} other people: a false match",
-        f"rate of {VERIFY_FMR:g} against impostors of the same gender and ethnicity. Misses are",
-        "those of the hardest population.",
+        f"These were measured on {modules.raw_rates.people:,} people who were kept out of the fit.",
+        f"Each cell gives the cosine that 1 in {1 / VERIFY_FMR:,.0f} impostors of the same gender",
+        "and ethnicity reach, for ordinary faces. In brackets is the share of genuine pairs that",
+        "it misses, in the easiest population and in the hardest.",
         "",
-        "| suppress | threshold | misses |",
-        "|---|---|---|",
+        f"| suppress | {' | '.join(modules.privacies)} |",
+        "|---" * (1 + len(levels)) + "|",
     ]
     for profile in [(), *modules.profiles]:
-        rates = modules.rates(profile)
-        threshold = rates.alike.threshold(VERIFY_FMR)
-        misses = rates.miss_rate(threshold)
-        shown = "not measured" if misses is None else f"{misses:.0%}"
-        lines.append(f"| {','.join(profile) or 'none'} | {threshold:.3f} | {shown} |")
+        cells = (_cell(level.rates(profile)) for level in levels)
+        lines.append(f"| {','.join(profile) or 'none'} | {' | '.join(cells)} |")
     lines += ["", "`aspecd-fr audit` measures what the modules leak about your own people.", ""]
     return "\n".join(lines)
+
+
+def _cell(rates: Rates) -> str:
+    threshold = rates.alike.threshold(VERIFY_FMR)
+    least, most = rates.miss_rate(threshold, easiest=True), rates.miss_rate(threshold)
+    misses = "not measured" if least is None or most is None else f"{least:.0%} to {most:.0%}"
+    return f"{threshold:.3f} ({misses})"

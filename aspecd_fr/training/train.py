@@ -1,24 +1,35 @@
 """A training run: set people aside, fit every profile, and measure its thresholds."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 
-from aspecd_fr.errors import InputError, require_extra
-from aspecd_fr.methods.contract import Extending, FitOptions, LabelledTemplates, Module, version_of
-from aspecd_fr.methods.registry import find_method
+from aspecd_fr.errors import InputError
+from aspecd_fr.methods.aspecd import Aspecd
+from aspecd_fr.methods.contract import (
+    PRIVACIES,
+    Extending,
+    FitOptions,
+    LabelledTemplates,
+    Method,
+    Module,
+    Nested,
+    version_of,
+)
+from aspecd_fr.methods.registry import DEFAULT_METHOD, find_method
+from aspecd_fr.methods.transport import Transport
 from aspecd_fr.names import DEFAULT_SUPPRESS, Profile
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.progress import say
-from aspecd_fr.protection.module_set import FittedProfile, ModuleSet
-from aspecd_fr.templates import unit
-from aspecd_fr.training.guarding import fit_guards, varying_axes
-from aspecd_fr.training.measuring import measure_rates, ordinary_strangers, set_aside
+from aspecd_fr.protection.module_set import FittedProfile, Level, ModuleSet
+from aspecd_fr.training.measuring import measure_levels, set_aside
 
 MAX_ATTRIBUTES, MAX_ADDED = 4, 2
-STRONG = 2.0  # times the strength, for strong privacy
+_STRENGTHS = {"light": 0.5, "strong": 2.0}  # for a method that needs a fit for each level
 # A fit holds something of each person's class. It is safe for them only if they far outnumber
 # what it learns: by default a few means, each as long as a template.
 _PEOPLE_A_VALUE = 3
@@ -31,13 +42,18 @@ class Training:
     aside: LabelledTemplates
 
 
-def fit_options(seed: int, device: str, strength: float = 1.0) -> FitOptions:
+def fit_options(
+    seed: int, device: str, strength: float = 1.0, method_name: str = DEFAULT_METHOD
+) -> FitOptions:
+    """Checked now, so that a missing package or GPU does not show only after the long part."""
     if not 0.05 <= strength <= 20 or seed < 0:
         raise InputError("the strength must be between 0.05 and 20, and the seed not negative")
-    require_extra("train", "torch", "sklearn")
-    import torch
-
-    on_gpu = device != "cpu" and torch.cuda.is_available()
+    method = find_method(method_name)
+    if isinstance(method, Aspecd):
+        method.require_packages()
+    if isinstance(method, Transport) or device == "cpu":  # transport has no use for a GPU
+        return FitOptions(seed, "cpu", strength)
+    on_gpu = bool(find_spec("torch")) and import_module("torch").cuda.is_available()
     if device == "cuda" and not on_gpu:
         raise InputError("torch cannot use CUDA here; install a CUDA build of it, or use the CPU")
     return FitOptions(seed, "cuda" if on_gpu else "cpu", strength)
@@ -63,25 +79,41 @@ def train(
     method_name: str,
     recogniser: Recogniser,
     options: FitOptions,
-    privacy: str = "standard",
+    existing: ModuleSet | None = None,
 ) -> Training:
-    """Fit a profile for each combination of the attributes."""
-    require_people(faces.size, people_needed(method_name, faces.templates.shape[1]))
+    """Fit a profile for each combination of the attributes, at every level of privacy.
+
+    If `existing` modules are of an earlier version, the method may stay comparable with them.
+    """
+    length = faces.templates.shape[1]
+    require_people(faces.size, people_needed(method_name, length))
     if not 1 <= len(attributes) <= MAX_ATTRIBUTES:
         raise InputError(f"train takes 1 to {MAX_ATTRIBUTES} attributes, not {len(attributes)}")
-    if privacy == "strong":
-        options = replace(options, strength=STRONG * options.strength)
     method = find_method(method_name)
+    if existing and existing.version < version_of(method) and existing.length == length:
+        options = replace(options, previous=existing.module(existing.strictest))
     rows = set_aside(faces, options.seed)
     fitted, aside = faces.take(~rows), faces.take(rows)
     _require_classes(fitted, attributes)
-    ordered, modules = bool(getattr(method, "ordered", False)), {}
-    for profile in _profiles(attributes, ordered):
-        say(f"Fitting {','.join(profile)}, for {privacy} privacy")
-        modules[profile] = method.load(method.fit(fitted, profile, options).arrays())
-    named = method_name, version_of(method), ordered, recogniser
-    result = measured(*named, modules, fitted, aside, options.seed)
-    return Training(replace(result, privacy=privacy), fitted, aside)
+    ordered = bool(getattr(method, "ordered", False))
+    say(f"Fitting {method_name} to {fitted.size:,} people")
+    profiles = _profiles(attributes, ordered)
+    fits = {profile: _fit_levels(method, fitted, profile, options) for profile in profiles}
+    modules = {privacy: {name: fits[name][privacy] for name in profiles} for privacy in PRIVACIES}
+    levels, raw_rates = measure_levels(modules, fitted, aside, options.seed)
+    result = ModuleSet(
+        method=method_name,
+        version=version_of(method),
+        ordered=ordered,
+        recogniser=recogniser,
+        length=length,
+        raw_rates=raw_rates,
+        **vars(levels.pop("standard")),
+        other_levels=levels,
+        default=None if DEFAULT_SUPPRESS in profiles else profiles[0],
+        fitted_on=fitted.undamaged().fingerprint(),
+    )
+    return Training(result, fitted, aside)
 
 
 def extend(faces: LabelledTemplates, attributes: Sequence[str], base: ModuleSet) -> Training:
@@ -93,64 +125,54 @@ def extend(faces: LabelledTemplates, attributes: Sequence[str], base: ModuleSet)
         raise InputError(f"modules can know at most {MAX_ATTRIBUTES + MAX_ADDED} attributes")
     _require_classes(faces, added)
     faces = replace(faces, labels={name: faces.labels[name] for name in added})
+    base = base.at_privacy("standard") if "standard" in base.privacies else base
     for column in faces.labels.values():
         require_people(
             faces.take(column != "").size, _PEOPLE_A_VALUE * base.principal_axes.shape[1]
         )
-    mildest = max(base.profiles.values(), key=lambda own: sum(own.rates.alike.scores))
-    profiles = {
-        profile: FittedProfile(
-            method.extend(base.module(base.strictest), faces, profile).arrays(),
-            base.profiles.get(tuple(n for n in profile if n not in added), mildest).rates,
+
+    def extended(privacy: str, level: Level) -> Level:
+        mildest = max(level.profiles.values(), key=lambda own: sum(own.rates.alike.scores))
+        start, profiles = base.module(base.strictest), {}
+        # One fit serves all levels of a nested method. Any other has a module for each.
+        start = (
+            start if isinstance(start, Nested) else base.at_privacy(privacy).module(base.strictest)
         )
-        for profile in _profiles([*base.strictest, *added], ordered=False)
-    }
+        for profile in _profiles([*base.strictest, *added], ordered=False):
+            module = method.extend(start, faces, profile)
+            module = module.at_privacy(privacy) if isinstance(module, Nested) else module
+            known = level.profiles.get(tuple(n for n in profile if n not in added), mildest)
+            profiles[profile] = FittedProfile(module.arrays(), known.rates)
+        return replace(level, profiles=profiles)
+
+    levels = {privacy: extended(privacy, level) for privacy, level in base.levels.items()}
     # The new attributes are hidden as well as the usual ones, never instead of them.
     usual = [name for name in DEFAULT_SUPPRESS if name in base.strictest]
     modules = replace(
         base,
         version=version_of(method),
-        profiles=profiles,
+        profiles=levels.pop(base.privacy).profiles,
+        other_levels=levels,
         default=tuple(sorted({*usual, *attributes})),
     )
     return Training(modules, faces, faces.take(np.arange(0)))
 
 
-def measured(
-    method: str,
-    version: int,
-    ordered: bool,
-    recogniser: Recogniser,
-    modules: Mapping[Profile, Module],
-    fitted: LabelledTemplates,
-    aside: LabelledTemplates,
-    seed: int,
-) -> ModuleSet:
-    """Fitted modules, the strictest first, with their guards and thresholds."""
-    say("Measuring thresholds")
-    guards = fit_guards(fitted, list(modules.values()), seed)
-    assert guards.raw_gauge
-    people, crowd = ordinary_strangers(fitted, aside, guards.raw_gauge)
-    whole = fitted.undamaged()
-    sample = whole.templates[:: max(1, len(whole) // 2000)]
-    return ModuleSet(
-        method=method,
-        version=version,
-        ordered=ordered,
-        recogniser=recogniser,
-        length=fitted.templates.shape[1],
-        profiles={
-            profile: FittedProfile(module.arrays(), measure_rates(module, people, crowd))
-            for profile, module in modules.items()
-        },
-        raw_rates=measure_rates(None, people, crowd),
-        principal_axes=varying_axes(
-            np.concatenate([unit(own(sample)) for own in modules.values()])
-        ),
-        guards=guards,
-        default=None if DEFAULT_SUPPRESS in modules else next(iter(modules)),
-        fitted_on=whole.fingerprint(),
-    )
+def _fit_levels(
+    method: Method, faces: LabelledTemplates, profile: Profile, options: FitOptions
+) -> dict[str, Module]:
+    """A module for each level, as it will be once it has been stored and loaded."""
+    standard, levels = method.fit(faces, profile, options), {}
+    for privacy in PRIVACIES:
+        if isinstance(standard, Nested):
+            module = standard.at_privacy(privacy)
+        elif privacy == "standard":
+            module = standard
+        else:
+            strength = _STRENGTHS[privacy] * options.strength
+            module = method.fit(faces, profile, replace(options, strength=strength))
+        levels[privacy] = method.load(module.arrays())
+    return levels
 
 
 def _profiles(attributes: Sequence[str], ordered: bool) -> list[Profile]:

@@ -16,8 +16,11 @@ class Aspecd:
     def __init__(self) -> None:
         self._fitted: dict[tuple[LabelledTemplates, str, FitOptions], dict[str, Array]] = {}
 
+    def require_packages(self) -> None:
+        require_extra("aspecd", "torch")
+
     def fit(self, faces: LabelledTemplates, suppress: Sequence[str], options: FitOptions) -> Chain:
-        require_extra("train", "torch")
+        self.require_packages()
         from aspecd_fr.methods.aspecd.fitting import fit_autoencoder
 
         arrays: dict[str, Array] = {}

@@ -5,19 +5,21 @@ its own. A further attribute is a stretch and a shift of that, which needs far f
 fitting every cell would.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aspecd_fr.methods.transport.grouping import FEWEST_PEOPLE, Grouping
+from aspecd_fr.methods.transport.routing import fit_router
 from aspecd_fr.numeric.gaussians import Gaussian, pooled, transport_map
-from aspecd_fr.numeric.people import sum_by
+from aspecd_fr.numeric.rows import softmax
 from aspecd_fr.templates import Array, Matrix
 
-# What a prior is worth, in people: a class leans on all faces, and a population on its class.
-_CLASS_PRIOR, _POPULATION_PRIOR, _STRETCH_PRIOR = 60, 400, 600
-# Counting it for more than it is turns down what varies between photos, which lowers the cost.
-_WITHIN_PERSON_WEIGHT = 1.5
+# What a prior is worth, in people: a class leans on all faces, a group on its class, and a group
+# that takes in other members on what it was.
+_CLASS_PRIOR, _GROUP_PRIOR, _ROUND_PRIOR, _STRETCH_PRIOR = 60, 800, 400, 600
+_ROUNDS, _ROUND_DEGREES = 3, 1 / 200
+_LABEL_WEIGHT, _LABEL_DOUBT = 1.0, 0.02
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,45 @@ class Effect:
 Effects = dict[tuple[str, int, int], Effect]
 
 
-def fit_groups(reduced: Matrix, grouping: Grouping) -> list[Gaussian]:
-    members = [grouping.groups == group for group in range(len(grouping.keys))]
-    own = [Gaussian.of(reduced[rows], grouping.weights[rows]) for rows in members]
-    everyone, groups = pooled(own), []
-    for rows, key, gaussian in zip(members, grouping.keys, own, strict=True):
-        kin = [own[other] for other in np.flatnonzero((grouping.keys == key).all(axis=1))]
-        parent = Gaussian(sum(each.count for each in kin), gaussian.mean, pooled(kin))
-        prior = parent.towards(everyone, _CLASS_PRIOR).covariance
-        groups.append(_leaning(reduced[rows], grouping.people[rows], gaussian, prior))
-    return groups
+def fit_groups(reduced: Matrix, grouping: Grouping) -> tuple[list[Gaussian], Grouping]:
+    """Start from the labels, then let each face move to the groups that it resembles, by EM.
+
+    A data set is no kind of face: a snapshot set has some portraits, and they belong with those.
+    """
+    combined = grouping.combined
+    members = (combined == number for number in range(combined.max() + 1))
+    classes = [Gaussian.of(reduced[rows], grouping.weights[rows]) for rows in members]
+    everyone, shares = pooled(classes), grouping.shares(combined)
+    leaning = np.array([own.towards(everyone, _CLASS_PRIOR).covariance for own in classes])
+    groups = [
+        own.towards(np.tensordot(share, leaning, 1), _GROUP_PRIOR)
+        for own, share in zip(_gaussians(reduced, grouping), shares, strict=True)
+    ]
+    allowed = _LABEL_WEIGHT * np.log(shares.T[combined] + _LABEL_DOUBT)
+    allowed[grouping.anchor[:, None] != grouping.anchors] = -np.inf
+    start, temperature = grouping.members, max(1, _ROUND_DEGREES * reduced.shape[1])
+    grouped = np.isfinite(allowed).any(axis=1)
+    for _ in range(_ROUNDS):
+        evidence, moved = fit_router(groups).evidence(reduced), np.zeros_like(start)
+        moved[grouped] = softmax((evidence / temperature + allowed)[grouped])
+        moved[moved < 0.02] = 0
+        # A group that every face has left keeps the members that it began with.
+        grouping = replace(grouping, members=np.where(moved.any(axis=0), moved, start))
+        fresh = _gaussians(reduced, grouping)
+        groups = [_between(new, old) for new, old in zip(fresh, groups, strict=True)]
+    return groups, grouping
 
 
 def fit_cells(reduced: Matrix, grouping: Grouping, groups: list[Gaussian]) -> list[Gaussian]:
     means = np.array([group.mean for group in groups], np.float32)
-    effects = further_effects(reduced - means[grouping.groups], grouping)
-    numbers, classes = grouping.cells()
+    effects = further_effects(reduced - grouping.members @ means, grouping)
+    (numbers, classes), anchors = grouping.cells(), grouping.anchors
     cells = []
     for cell, number in enumerate(numbers):
         group = groups[number]
         mean, covariance = group.mean, group.covariance
         for name in grouping.further:
-            effect = effects[name, grouping.keys[number, 0], classes[name][cell]]
+            effect = effects[name, anchors[number], classes[name][cell]]
             mean, covariance = mean + effect.shift, effect.stretch @ covariance @ effect.stretch
         cells.append(Gaussian(group.count * len(groups) / len(numbers), mean, covariance))
     return cells
@@ -62,12 +81,12 @@ def fit_cells(reduced: Matrix, grouping: Grouping, groups: list[Gaussian]) -> li
 def further_effects(centred: Matrix, grouping: Grouping) -> Effects:
     length, effects = centred.shape[1], {}
     for name in grouping.further:
-        for first in np.unique(grouping.keys[:, 0]).tolist():
-            usable = (grouping.groups >= 0) & (grouping.anchor == first)
+        for first in np.unique(grouping.anchors).tolist():
             fitted = {}
             for value in range(len(grouping.names[name])):
                 effects[name, first, value] = Effect(np.zeros(length), np.eye(length))
-                if (rows := usable & (grouping.classes[name] == value)).sum() >= FEWEST_PEOPLE:
+                rows = (grouping.anchor == first) & (grouping.classes[name] == value)
+                if rows.sum() >= FEWEST_PEOPLE:
                     fitted[value] = Gaussian.of(centred[rows], grouping.weights[rows])
             for value, gaussian in fitted.items():
                 common = pooled(list(fitted.values()))
@@ -79,17 +98,12 @@ def further_effects(centred: Matrix, grouping: Grouping) -> Effects:
     return effects
 
 
-def _leaning(rows: Matrix, people: Array, own: Gaussian, prior: Array) -> Gaussian:
-    """Shrink a group's covariance toward its class's, in two parts.
+def _gaussians(reduced: Matrix, grouping: Grouping) -> list[Gaussian]:
+    weights = (grouping.weights * column for column in grouping.members.T)
+    return [Gaussian.of(reduced[own > 0], own[own > 0]) for own in weights]
 
-    How one person's photos differ is learned from every photo. How people differ is learned from
-    the people alone, who may be far fewer.
-    """
-    _, person, photos = np.unique(people, return_inverse=True, return_counts=True)
-    means = sum_by(rows, person) / photos[:, None]
-    within = Gaussian.of(rows - means[person], photos[person] ** -0.5).covariance
-    repeats, count = len(rows) - len(photos), len(photos)
-    trusted = _WITHIN_PERSON_WEIGHT * within * repeats / (repeats + _POPULATION_PRIOR)
-    trusted += (own.covariance - within) * count / (count + _POPULATION_PRIOR)
-    missing = max(1 - np.trace(trusted) / np.trace(own.covariance), 0.05)
-    return Gaussian(own.count, own.mean, trusted + missing * prior)
+
+def _between(new: Gaussian, old: Gaussian) -> Gaussian:
+    own = new.count / (new.count + _ROUND_PRIOR)
+    mean = own * new.mean + (1 - own) * old.mean
+    return replace(new.towards(old.covariance, _ROUND_PRIOR), mean=mean)

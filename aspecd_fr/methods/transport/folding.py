@@ -1,60 +1,91 @@
-"""Choosing the span that all groups are carried into, and each group's map onto it."""
+"""Choosing the span that all groups are mapped into, and each group's map onto it.
+
+The span is built a block at a time, so that its first blocks alone make a protected template too.
+"""
 
 import numpy as np
 
 from aspecd_fr.numeric.gaussians import Gaussian, pooled, power, principal_axes, transport_map
 from aspecd_fr.templates import Array, Matrix
 
-_TELLING_SHARE, _CROWDING_SHARE, _KEPT_SHARE = 0.08, 0.02, 0.487  # of the components
-_FEWEST_KEPT = 44  # a short template, such as dlib's, cannot spare half of its directions
-_WHITENING = 0.05  # a flatter spectrum narrows strangers' scores, and shows look-alikes more
+_CROWDING_SHARE = 0.02  # of the components
+_POOLING = 0.2  # maps that differ less cost less when two photos of a person are routed apart
+_MEAN_PENALTY = 2.0
+_WHITENING = 0.3  # a flatter spectrum narrows strangers' scores, and shows look-alikes more
+_SPAN_STEPS = 6
 
 
-def safe_directions(cells: list[Gaussian], crowds: list[Matrix]) -> Array:
-    """As columns: all but those in which cells differ most, and those in which faces crowd.
+def dampings(groups: list[Gaussian], confusion: Array, crowded: Array) -> Array:
+    """For each group `(m, m)`: turns down the directions that its map had better not read.
 
-    `crowds` holds the reduced rows of each kind of face that may crowd.
+    Those are the `crowded` columns, and the directions toward the means of the groups that it is
+    mistaken for, since an error in routing shows most there.
     """
-    counts, means = np.array([c.count for c in cells]), np.array([c.mean for c in cells])
-    length = means.shape[1]
-    # Where the cells' means differ most, an error in routing shows most.
-    spread = (means - counts @ means / counts.sum()) * (counts / (counts + 30))[:, None]
-    telling = max(1, min(round(_TELLING_SHARE * length), len(means) - 1))
-    rest = np.linalg.svd(spread)[2][telling:].T
+    means = np.array([group.mean for group in groups])
+    apart = means - means[:, None]
+    penalties = _MEAN_PENALTY * (apart * confusion[..., None]).transpose(0, 2, 1) @ apart
+    penalties += np.eye(means.shape[1]) + 1e4 * crowded @ crowded.T
+    return np.asarray(np.linalg.inv(penalties), np.float32)
+
+
+def crowded_directions(groups: list[Gaussian], crowds: list[Matrix]) -> Array:
+    """As columns. `crowds` holds the reduced rows of each kind of face that may look alike."""
+    common = pooled(groups)
     if not crowds:
-        return np.asarray(rest)
+        return common[:, :0]
     # Half whitened: a direction counts by how loud it is, and by how unusual.
-    scaling = power(rest.T @ pooled(cells) @ rest, -0.25)
-    scaled = (rows @ rest @ scaling for rows in crowds)
+    scaling = power(common, -0.25).astype(np.float32)
+    scaled = (rows @ scaling for rows in crowds)
     excess = sum(np.linalg.matrix_power(rows.T @ rows / len(rows), 2) for rows in scaled)
-    count = round(_CROWDING_SHARE * length)
-    crowded = np.linalg.solve(scaling, principal_axes(np.asarray(excess))[1][:, :count])
-    return np.asarray(rest @ np.linalg.svd(crowded.T)[2][count:].T)
+    loudest = principal_axes(np.asarray(excess))[1][:, : round(_CROWDING_SHARE * len(common))]
+    return np.asarray(np.linalg.qr(np.linalg.solve(scaling, loudest))[0])
 
 
-def fold(groups: list[Gaussian], safe: Array, strength: float, room: int) -> tuple[Array, Array]:
-    """Each group's linear map `(G, m, k)`, and the span `(m, k)` in which they all land."""
-    counts = np.array([group.count for group in groups])
-    covariances = safe.T @ np.array([group.covariance for group in groups]) @ safe
-    wanted = max(_KEPT_SHARE * len(safe), _FEWEST_KEPT) / strength**0.5
-    span = _widest_span(covariances, counts, int(np.clip(wanted, 4, min(safe.shape[1], room))))
-    target = power(span.T @ np.average(covariances, axis=0, weights=counts) @ span, 1 - _WHITENING)
-    # Each group fills the span from the directions in which its own faces vary most.
-    fills = covariances @ span
-    arrived = fills.transpose(0, 2, 1) @ covariances @ fills
-    maps = [safe @ fill @ transport_map(c, target) for fill, c in zip(fills, arrived, strict=True)]
-    return np.array(maps), safe @ span
+def fold(
+    groups: list[Gaussian], anchors: Array, damping: Array, lengths: list[int]
+) -> tuple[Array, Array]:
+    """Each group's linear map `(G, m, k)`, and the span `(m, k)` in which they all land.
+
+    `anchors` is each group's class of the first attribute. A block ends at each of `lengths`.
+    """
+    covariances = np.array([group.covariance for group in groups], np.float32)
+    for anchor in np.unique(anchors):
+        kin = pooled([groups[number] for number in np.flatnonzero(anchors == anchor)])
+        covariances[anchors == anchor] += _POOLING * (kin - covariances[anchors == anchor])
+    weights = np.asarray(1 / np.bincount(anchors)[anchors], np.float32)
+    readable = damping @ covariances @ damping
+    free = np.eye(covariances.shape[1], dtype=np.float32)
+    maps, span = covariances[..., :0], free[:, :0]
+    for length in sorted(lengths):
+        rest = readable - _explained(readable, maps) @ readable
+        within = _widest_span(free.T @ rest @ free, weights, length - span.shape[1])
+        block = free @ within
+        # Each group fills the block from the directions in which its own faces vary most.
+        fills = rest @ block
+        target = power(np.average(block.T @ fills, axis=0, weights=weights), 1 - _WHITENING)
+        fills -= _explained(covariances, maps).transpose(0, 2, 1) @ fills
+        arrived = (fills.transpose(0, 2, 1) @ covariances @ fills).astype(float)
+        own = fills @ transport_map(arrived, target.astype(float)).astype(np.float32)
+        maps, span = np.concatenate([maps, own], axis=2), np.hstack([span, block])
+        free = free @ np.linalg.svd(within.T)[2][within.shape[1] :].T
+    return maps, span
 
 
-def _widest_span(covariances: Array, counts: Array, kept: int) -> Array:
-    """The span in which every class varies much: it maximises their mean log-determinant.
+def _explained(covariances: Array, maps: Array) -> Array:
+    """For each group `(m, m)`: takes a column z to the part of it that z maps can predict."""
+    pulled, turned = covariances @ maps, maps.transpose(0, 2, 1)
+    return np.asarray(pulled @ np.linalg.solve(turned @ pulled, turned))
+
+
+def _widest_span(covariances: Array, weights: Array, kept: int) -> Array:
+    """The span in which every group varies much: it maximises their mean log-determinant.
 
     Men's and women's faces vary in largely different directions. This lays the one set over the
     other, so that little is left for the maps to stretch.
     """
-    span = principal_axes(np.average(covariances, axis=0, weights=counts))[1][:, :kept]
-    for _ in range(12):
+    span = principal_axes(np.average(covariances, axis=0, weights=weights))[1][:, :kept]
+    for _ in range(_SPAN_STEPS):
         pulled = covariances @ span
-        gradient = np.average(pulled @ np.linalg.inv(span.T @ pulled), axis=0, weights=counts)
+        gradient = np.average(pulled @ np.linalg.inv(span.T @ pulled), axis=0, weights=weights)
         span = np.linalg.qr(gradient)[0]
     return np.asarray(span)

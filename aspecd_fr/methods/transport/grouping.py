@@ -12,7 +12,8 @@ from aspecd_fr.templates import Array, Matrix
 
 MAX_CELLS = 1024
 FEWEST_PEOPLE = 5
-_HANDFUL = 25
+_OWN_GROUP, _MERGED_GROUP = 600, 100  # photos
+_PHOTO_WEIGHT = -0.75  # many photos of one person say more than one, and less than many people
 _MAIN = ("gender", "ethnicity")
 
 
@@ -21,10 +22,8 @@ class Grouping:
     names: dict[str, list[str]]  # each attribute's classes
     main: list[str]
     classes: dict[str, Array]  # a row's class of each attribute; -1 for an unknown further one
-    groups: Array  # a row's group; -1 if it would be too small
-    keys: Array  # (groups, main): each group's main classes
+    members: Matrix  # (rows, groups): how far each row belongs to each group
     weights: Array  # a row's
-    people: Array  # a row's, numbered
 
     @property
     def further(self) -> list[str]:
@@ -32,18 +31,34 @@ class Grouping:
 
     @property
     def anchor(self) -> Array:
-        """A row's class of the first main attribute, within which further ones are modelled."""
+        """A row's class of the first main attribute, within which all else is modelled."""
         return self.classes[self.main[0]]
 
+    @property
+    def anchors(self) -> Array:
+        """The class of the first main attribute that all members of each group have."""
+        return np.asarray(self.anchor[self.members.argmax(axis=0)])
+
+    @property
+    def combined(self) -> Array:
+        """A row's combination of main classes, numbered from 0."""
+        columns = np.c_[*(self.classes[name] for name in self.main)]
+        return np.unique(columns, axis=0, return_inverse=True)[1].ravel()
+
+    def shares(self, classes: Array, count: int | None = None) -> Matrix:
+        """`(groups, classes)`: what share of each group is of each class, given each row's."""
+        counts = self.members.T @ (one_hot(classes, count) * self.weights[:, None])
+        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
     def cells(self) -> tuple[Array, dict[str, Array]]:
-        """Each cell's group, and its class of each attribute."""
-        sizes = [len(self.keys), *(len(self.names[name]) for name in self.further)]
+        """Each cell's group, and its class of each further attribute."""
+        sizes = [self.members.shape[1], *(len(self.names[name]) for name in self.further)]
         groups, *variants = np.array(list(itertools.product(*map(range, sizes)))).T
-        columns = [*self.keys[groups].T, *variants]
-        return groups, dict(zip(self.main + self.further, columns, strict=True))
+        return groups, dict(zip(self.further, variants, strict=True))
 
 
 def group_rows(reduced: Matrix, faces: LabelledTemplates) -> Grouping:
+    """A group for each combination of main classes in each population."""
     names = {name: sorted(set(column.tolist()) - {""}) for name, column in faces.labels.items()}
     main = [name for name in _MAIN if name in names] or list(names)[:1]
     classes = {name: _numbered(faces.labels[name], own) for name, own in names.items()}
@@ -53,16 +68,15 @@ def group_rows(reduced: Matrix, faces: LabelledTemplates) -> Grouping:
         anchor = classes[main[0]]
     _, people, photos = np.unique(faces.people, return_inverse=True, return_counts=True)
     source = np.unique(faces.sources, return_inverse=True)[1]
-    groups, keys = _large_groups(np.c_[*(classes[name] for name in main), source], people)
-    count = len(keys) * math.prod(len(own) for name, own in names.items() if name not in main)
-    if not 1 < count <= MAX_CELLS:
+    groups = _large_groups(np.c_[*(classes[name] for name in main), source], people)
+    further = math.prod(len(own) for name, own in names.items() if name not in main)
+    if not 1 < (count := (groups.max() + 1) * further) <= MAX_CELLS:
         raise InputError(
             f"the labels give {count} combinations of classes with at least "
             f"{FEWEST_PEOPLE} people; transport needs 2 to {MAX_CELLS}"
         )
-    # Many photos of one person say more than one photo, and less than many people.
-    weights = np.asarray(photos[people] ** -0.5, np.float32)
-    return Grouping(names, main, classes, groups, keys, weights, people)
+    weights = np.asarray(photos[people] ** _PHOTO_WEIGHT, np.float32)
+    return Grouping(names, main, classes, one_hot(groups), weights)
 
 
 def one_hot(numbers: Array, count: int | None = None) -> Matrix:
@@ -70,13 +84,22 @@ def one_hot(numbers: Array, count: int | None = None) -> Matrix:
     return np.asarray(numbers[:, None] == np.arange(count or numbers.max() + 1), np.float32)
 
 
-def _large_groups(columns: Array, people: Array) -> tuple[Array, Array]:
-    """A handful of people gets a group only if no other population has their classes."""
-    keys, group = np.unique(columns, axis=0, return_inverse=True)
-    sizes = np.array([len(set(people[group == number])) for number in range(len(keys))])
-    best = [sizes[(keys[:, :-1] == key[:-1]).all(axis=1)].max() for key in keys]
-    large = sizes >= np.clip(best, FEWEST_PEOPLE, _HANDFUL)
-    return np.where(large, np.cumsum(large) - 1, -1)[group], keys[large, :-1]
+def _large_groups(columns: Array, people: Array) -> Array:
+    """Each row's group, or -1. The columns are the main classes, and then the population.
+
+    A small group stands if no other population has more of its classes. The other small ones of a
+    population are merged within the first attribute's classes.
+    """
+    keys, group, photos = np.unique(columns, axis=0, return_inverse=True, return_counts=True)
+    group = group.ravel()
+    most = np.array([photos[(keys[:, :-1] == key[:-1]).all(axis=1)].max() for key in keys])
+    sizes = np.array([len(np.unique(people[group == number])) for number in range(len(keys))])
+    stands = (photos >= np.minimum(most, _OWN_GROUP)) & (sizes >= FEWEST_PEOPLE)
+    names = np.c_[keys[:, 0], keys[:, -1], np.where(stands, np.arange(len(keys)), -1)]
+    merged = np.unique(names, axis=0, return_inverse=True)[1].ravel()
+    large = np.bincount(merged, photos) >= _MERGED_GROUP
+    large[merged[stands]] = True
+    return np.asarray(np.where(large, np.cumsum(large) - 1, -1)[merged[group]])
 
 
 def _numbered(labels: Array, names: list[str]) -> Array:
