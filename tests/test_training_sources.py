@@ -142,13 +142,13 @@ def test_a_table_labels_photos_or_people(people, tmp_path, monkeypatch):
 
     by_photo = labels("Photo,Age,Glasses", "p0\\b.jpg,7,Yes", "./p1/a.jpg,30,", "gone.jpg,1,no")
     assert by_photo == [",,,", ",,under 30,yes", ",,30-49,", ",,,"]
-    by_person = labels("person,gender,ethnicity", "p1,Woman,Caucasian")
+    by_person = labels("person,Sex,Race", "p1,Woman,Caucasian")
     assert by_person == [",,,"] * 2 + ["white,female,,"] * 2
     for cause, *table in [
         ("line 3: '1' is not a known gender; write male, female", "person,gender", "p0,m", "p1,1"),
         ("line 3: an earlier line", "person,gender", "p0,m", "p0,f"),
         ("names none of the photos", "photo,gender", "a.jpg,m"),
-        ("none of the columns", "photo,sex", "p0/a.jpg,m"),
+        ("none of the columns", "photo,hat", "p0/a.jpg,m"),
         ("lacks the column 'photo'", "file,gender", "p0/a.jpg,m"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -49,7 +49,7 @@ class TrainingRequest:
     def run(self) -> tuple[Training, str]:
         """The new modules, and the credits of the photos that they were fitted to."""
         self._check_options()
-        options = fit_options(self.seed, self.device, self.strength)
+        options = fit_options(self.seed, self.device, self.strength, self.method)
         faces, maker, credits = self._photos() if self.templates is None else self._templates()
         varied = {n: column for n, column in faces.labels.items() if len(set(column) - {""}) > 1}
         faces = replace(faces, labels=varied)
@@ -60,7 +60,8 @@ class TrainingRequest:
         if (few or not _has_defaults(wanted)) and (base := self._extensible(maker, wanted)):
             return extend(faces, wanted, base), credits
         self._check_installable(wanted)
-        return train(faces, wanted, self.method, maker, options), credits
+        existing = self._existing(maker, self.method)
+        return train(faces, wanted, self.method, maker, options, existing), credits
 
     def command(self) -> str:
         """How to make the modules again. Files go by name alone, as a card may be passed on."""

@@ -9,6 +9,7 @@ from aspecd_fr.files import StrPath, expand_user
 from aspecd_fr.names import ATTRIBUTES, folded
 from aspecd_fr.progress import say
 from aspecd_fr.readers.tables import read_table
+from aspecd_fr.training.labels import label_cells
 from aspecd_fr.training.sources.source import Sample, Source, age_class, class_of
 
 LABELS = "labels.csv"
@@ -67,7 +68,7 @@ def _labels(
         present = [folded(str(photo.absolute())) for _, photo in filed]
     else:
         listed, present = table.people(), [folded(person) for person, _ in filed]
-    given = [name for name in columns if name in table.columns]
+    given = {name: cells for name in columns if (cells := label_cells(table, name))}
     if not given:
         raise InputError(f"{path} has none of the columns {', '.join(columns)}")
     if set(listed).isdisjoint(present):
@@ -75,7 +76,7 @@ def _labels(
     labels: dict[str, dict[str, str]] = {}
     for row, key in enumerate(listed):
         try:
-            own = {name: class_of(name, table.columns[name][row]) for name in given}
+            own = {name: class_of(name, cells[row]) for name, cells in given.items()}
         except InputError as error:
             raise table.error(row, error) from None
         own["age"] = age_class(own.get("age", ""))
