@@ -14,8 +14,8 @@ if TYPE_CHECKING:
         PhotoError,
         SecretKeyError,
     )
-    from aspecd_fr.gallery.copying import restore
     from aspecd_fr.gallery.gallery import Gallery
+    from aspecd_fr.gallery.restoring import restore
     from aspecd_fr.gallery.results import (
         Candidate,
         Duplicate,
@@ -81,7 +81,7 @@ _HOMES = (
     "migration.conversion",
     "gallery.results",
     "stores.records",
-    "gallery.copying",
+    "gallery.restoring",
     "gallery.gallery",
     "methods.conformance",
     "verification",

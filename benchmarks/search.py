@@ -51,10 +51,10 @@ def fill(galleries, crowd, people):
             for number, row in enumerate(marked, first)
         ]
         for gallery in galleries:
-            with gallery._register.writing():
-                gallery._register.write([(None, record) for record in records])
+            with gallery._parts.register.writing():
+                gallery._parts.register.write([(None, record) for record in records])
     for gallery in galleries:
-        gallery._calibration.save()
+        gallery._parts.calibration.save()
     return {"enrolled": best[: len(crowd.probes)], "strangers": best[len(crowd.probes) :]}
 
 

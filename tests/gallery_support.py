@@ -7,7 +7,7 @@ import numpy as np
 
 def traces_of(gallery, person):
     """Pieces of their template, their codes, and their photos' digests."""
-    register = gallery._register
+    register = gallery._parts.register
     record = register.find([person])[person]
     block, slot = divmod(record.number, register.block_size)
     code = register.slots(block, register.state().stamp(block))["code"][slot].tobytes()
@@ -38,3 +38,15 @@ def files_of(place):
 
 def as_user(url, user):
     return f"postgresql://{user}@{url.split('@')[-1]}"
+
+
+def empty(place):
+    """The same place, with its gallery lost."""
+    if "://" not in str(place):
+        Path(place).unlink(missing_ok=True)
+        return place
+    import psycopg
+
+    with psycopg.connect(place, autocommit=True) as connection:
+        connection.execute("DROP SCHEMA IF EXISTS aspecd_fr CASCADE")
+    return place

@@ -98,9 +98,9 @@ def test_bad_input_changes_nothing(place):
         with pytest.raises(InputError, match=r"row 1.*empty"):
             gallery.enroll_templates(["a", " "], strangers(2))
         with pytest.raises(InputError, match="1 consents, but 2 templates"):
-            gallery.stream_templates(["a", "b"], strangers(2), ["age"])
+            gallery.enroll_templates(["a", "b"], strangers(2), consents=["age"])
         with pytest.raises(InputError, match="3 consents, but 2 templates"):
-            gallery.stream_templates(["a", "b"], strangers(2), iter(["age"] * 3))
+            gallery.enroll_templates(["a", "b"], strangers(2), consents=iter(["age"] * 3))
         assert len(gallery) == 0 and gallery.search_templates(strangers(1))[0].candidates == ()
 
 
@@ -183,7 +183,7 @@ def test_calls_do_their_work_without_a_loop(new_place, people):
     with Gallery(new_place()) as old, Gallery(new_place()) as new:
         told = []
         old.enroll_many(entries, report=lambda result: told.append(result.person in old))
-        old.stream_templates(["c"], strangers(1), ["age"])
+        old.enroll_templates(["c"], strangers(1), consents=["age"])
         new.reenroll(old, entries)
         assert (len(old), len(new), told) == (3, 2, [True, True])
 
@@ -312,7 +312,7 @@ def test_against_a_dictionary(new_place, monkeypatch, exact_up_to):
         @rule(who=person, which=photo, suppress=consent)
         def enrol(self, who, which, suppress):
             photos, profile = self.model.setdefault(str(who), (set(), set()))
-            (result,) = self.writer.enroll_templates([str(who)], template(who, which), suppress)
+            (result,) = self.writer.enroll_templates(str(who), template(who, which), suppress)
             known = "unchanged" if suppress <= profile else "tightened"
             assert result.status == (known if which in photos else "enrolled")
             photos.add(which)

@@ -12,7 +12,7 @@ from support import again, cli, names, strangers, write_csv
 
 import aspecd_fr
 from aspecd_fr import Gallery, GalleryError, InputError
-from aspecd_fr.gallery import erasure_lists
+from aspecd_fr.gallery import enrolment, erasure_lists
 
 
 def found(gallery, templates):
@@ -33,19 +33,18 @@ def test_a_bulk_run_skips_the_forgotten_and_naming_them_does_not(place, people):
     assert len(cli("list", place, "--json").lines) == 6
 
 
-def test_someone_forgotten_while_a_run_drafts_stays_forgotten(place, monkeypatch):
-    from aspecd_fr.gallery.enrolment import Run
-
-    raw, store = strangers(3), Run._store
+def test_someone_forgotten_during_a_run_stays_forgotten(place, monkeypatch):
+    raw, fuse = strangers(3), enrolment.protect_and_fuse
 
     def meanwhile(*given):
+        monkeypatch.undo()
         other.forget("p0")
         other.tighten("p1", "age")
-        return store(*given)
+        fuse(*given)
 
     with Gallery(place) as gallery, Gallery(place) as other:
         gallery.enroll_templates(names(2), raw[:2], "gender")
-        monkeypatch.setattr(Run, "_store", meanwhile)
+        monkeypatch.setattr(enrolment, "protect_and_fuse", meanwhile)
         results = gallery.enroll_templates(names(3), again(raw), "gender")
         assert [result.code for result in results] == ["forgotten", "profile_kept", None]
         assert [(p.person, p.suppress, p.photos) for p in gallery.people()] == [
@@ -70,7 +69,7 @@ def test_a_receipt_is_in_the_list_and_the_list_names_nobody(place, tmp_path):
         notes.write_text("mine")
         cli("erasures", place, "--out", notes).refused("already exists")
         assert (
-            cli("erasures", place, "--purge", "--before", "2020-01-01").out == "Purged 0 marks.\n"
+            cli("erasures", place, "--purge", "--before", "2020-01-01").out == "Purged 0 entries.\n"
         )
         assert gallery.purge_erasures(date.today() + timedelta(1)) == 2
         results = gallery.enroll_templates(["person-a", "person-b"], strangers(2))
@@ -120,7 +119,8 @@ def test_a_restore_under_a_running_client(place, tmp_path, changed):
     with Gallery(place) as running:
         assert found(running, changed)[6:] == ["mistake", "p7", "p3", "newcomer"]
         (line,) = cli("restore", tmp_path / "backup", place, "--json").lines
-        assert line == {"people": 5, "erased": 4, "tightened": 1, "dropped": 1, "replaced": []}
+        counts = {"people": 5, "erased": 4, "tightened": 1, "dropped": 1}
+        assert line == counts | {"replaced": [], "doubts": []}
         assert found(running, changed) == [None, "p1", *[None] * 4, "p6", "p7", "p3", None]
         assert running.person("p1").suppress == ("age", "gender")
         assert b"newcomer" not in files_of(place)
@@ -228,15 +228,15 @@ def test_a_spoilt_list_is_refused_or_means_the_same(tmp_path):
         gallery.export_erasures(path)
     whole = path.read_bytes()
     owner = json.loads(whole)["gallery"]
-    marks = erasure_lists.load(path, owner)
+    marks = erasure_lists.load(path, owner, None)
     path.write_bytes(
         json.dumps(json.loads(whole), indent=2).encode("utf-16")
     )  # as PowerShell has it
-    assert erasure_lists.load(path, owner) == marks and len(marks) == 3
+    assert erasure_lists.load(path, owner, None) == marks and len(marks) == 4
     for _ in range(300):
         at, junk = generator.randrange(len(whole)), generator.randbytes(generator.randrange(3))
         path.write_bytes(whole[:at] + junk + whole[at + generator.choice([0, 1, 50, 9999]) :])
         try:
-            assert erasure_lists.load(path, owner) == marks
+            assert erasure_lists.load(path, owner, None) == marks
         except (InputError, GalleryError) as error:
             assert "list.json" in str(error)

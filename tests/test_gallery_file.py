@@ -19,7 +19,7 @@ from support import COMMAND, ROOT, again, cli, names, process, strangers, write_
 
 from aspecd_fr import Gallery, GalleryError
 from aspecd_fr.stores.contract import FORMAT
-from aspecd_fr.stores.records import bucket
+from aspecd_fr.stores.envelopes import UNSEALED
 from aspecd_fr.stores.sqlite.file import uri
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
@@ -216,6 +216,16 @@ def test_a_damaged_gallery_is_refused_and_left_alone(tmp_path, portrait, damage)
     assert path.read_bytes() == before
 
 
+def test_an_sql_error_is_not_taken_for_damage(tmp_path):
+    with Gallery(tmp_path / "g") as gallery:
+        refuse = "SELECT RAISE(ABORT, 'read-only until the audit')"
+        sql(tmp_path / "g", f"CREATE TRIGGER frozen BEFORE INSERT ON cells BEGIN {refuse}; END")
+        with pytest.raises(GalleryError, match="until the audit") as raised:
+            gallery.enroll_templates("a", strangers(1))
+        assert raised.value.code != "damaged" and "backup" not in str(raised.value)
+        assert gallery._store._file.one("PRAGMA fullfsync") == 1
+
+
 def test_an_index_that_hides_someone_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr("aspecd_fr.stores.sqlite.store._CHECKED_BYTES", 0)
     path = tmp_path / "g"
@@ -224,7 +234,7 @@ def test_an_index_that_hides_someone_is_noticed(tmp_path, monkeypatch):
     ((page,),) = sql(path, "SELECT rootpage FROM sqlite_master WHERE name = 'directory_by_bucket'")
     content = bytearray(path.read_bytes())
     start = (page - 1) * sql(path, "PRAGMA page_size")[0][0]
-    content[content.index(bucket("p2").to_bytes(3), start) + 2] ^= 1
+    content[content.index(UNSEALED.bucket("p2").to_bytes(3), start) + 2] ^= 1
     path.write_bytes(content)
     cli("forget", path, "p2").refused("damaged")
     cli("tighten", path, "p2", "--suppress", "age").refused("damaged")
@@ -244,7 +254,7 @@ def test_a_flipped_bit_is_reported_or_harmless(tmp_path, monkeypatch, size):
         with Gallery(path, create=False) as gallery:
             everyone = [about.person for about in gallery.people()]
             yield everyone, gallery.search_templates(raw), gallery.erasures(), len(gallery)
-            yield [record.about for page in gallery._register.pages() for record in page]
+            yield [record.about for page in gallery._parts.register.pages() for record in page]
             yield gallery.forget(*everyone), gallery.search_templates(raw)
 
     with Gallery(path) as gallery:
@@ -347,7 +357,6 @@ def test_ctrl_c_stops_enrolment(tmp_path, portrait):
         tmp_path / "m.csv", ["person", "photo"], [(n, portrait) for n in names(50_000)]
     )
     words = [*COMMAND, "enroll", tmp_path / "g", "--manifest", manifest, "--json"]
-    words += ["--method", "aspecd"]  # stored as they come, since it cannot balance
     with subprocess.Popen(
         words,
         stdout=subprocess.PIPE,

@@ -1,7 +1,8 @@
-"""Galleries of earlier formats open whole. Release 0.1.0 itself writes most of those here."""
+"""Galleries of earlier formats open whole. Those releases themselves write most of those here."""
 
 import io
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pytest
 from gallery_support import as_user, files_of
 from support import COMMAND, ROOT, again, cli, names, process, strangers
 
-from aspecd_fr import Gallery, GalleryError
+from aspecd_fr import Gallery, GalleryError, restore
 from aspecd_fr.stores.contract import FORMAT
 
 DATA = ROOT / "tests" / "data"
@@ -53,16 +54,53 @@ aspecd_fr.Gallery(sys.argv[1])
 """
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A folder in which Python imports release 0.1.0."""
-    archive = ["git", "-C", ROOT, "archive", "e80ff82", "aspecd_fr", "models", "pyproject.toml"]
+WRITE_0_2 = """
+import json, sys, numpy as np, aspecd_fr
+place, backup, erasures, raw, key = (word or None for word in sys.argv[1:])
+raw, people = np.load(raw), [f"person-{number}" for number in range(120)]
+assert aspecd_fr.__version__ == "0.2.0"
+if key:
+    aspecd_fr.keygen(key)
+with aspecd_fr.Gallery(place, key=key) as gallery:
+    gallery.enroll_templates(people, raw[:120], "gender")
+    gallery.copy_to(backup)
+    gallery.forget("person-0")
+    gallery.tighten("person-1", "age")
+    gallery.enroll_templates("person-1", raw[1], "gender", expires="2020-01-01")
+    gallery.enroll_templates("person-2", raw[120], replace=True)
+    gallery.rename("person-3", "renamed")
+    gallery.export_erasures(erasures)
+    matches = gallery.search_templates(raw, top=1)
+    json.dump(
+        {
+            "records": [gallery.export(about.person) for about in gallery.people()],
+            "matches": [(m.person, m.candidates[0].score) for m in matches],
+            "receipt": gallery.receipt("person-0").receipt,
+        },
+        sys.stdout,
+    )
+"""
+
+
+def checked_out(commit, folder):
+    """Makes a folder one in which Python imports an earlier release."""
+    archive = ["git", "-C", ROOT, "archive", commit, "aspecd_fr", "models", "pyproject.toml"]
     done = subprocess.run(archive, capture_output=True) if shutil.which("git") else None
     if not done or done.returncode:
         pytest.skip("needs the project's git history")
-    folder = tmp_path_factory.mktemp("release")
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as files:
         files.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def release_0_2(tmp_path_factory):
+    return checked_out("c99024e", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    folder = checked_out("e80ff82", tmp_path_factory.mktemp("release"))
     points = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
     ((group, methods),) = points.items()
     (installed := folder / "aspecd_fr-0.1.0.dist-info").mkdir()
@@ -159,12 +197,61 @@ def test_a_role_that_can_only_read_searches_format_1(release, url, role):
         assert len(list(reader.people())) == len(expected["records"]) - 1
 
 
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_gallery_of_0_2_opens_with_its_erasures_in_force(release_0_2, new_place, tmp_path, keyed):
+    place, backup, erasures = new_place(), tmp_path / "backup", tmp_path / "list"
+    raw, key = strangers(121), tmp_path / "key" if keyed else None
+    np.save(tmp_path / "raw.npy", raw)
+    files = place, backup, erasures, tmp_path / "raw.npy", key or ""
+    ran = process(sys.executable, "-c", WRITE_0_2, *files, cwd=release_0_2)
+    assert ran.code == 0, ran.err
+    expected = json.loads(ran.out)
+
+    def assert_same(gallery):
+        matches = gallery.search_templates(raw, top=1)
+        assert [match.person for match in matches] == [person for person, _ in expected["matches"]]
+        scores = [match.candidates[0].score for match in matches]
+        assert scores == pytest.approx([score for _, score in expected["matches"]], abs=3e-4)
+        assert gallery.receipt("person-0").receipt == expected["receipt"]
+        results = gallery.enroll_templates(names(5, "person-"), raw[:5], "gender")
+        codes = ["forgotten", "profile_kept", "replaced", "renamed", None]
+        assert [result.code for result in results] == codes and results[4].status == "unchanged"
+
+    with Gallery(place) as gallery:  # as in 0.2.0, only matching needs the key
+        assert [gallery.export(about.person) for about in gallery.people()] == expected["records"]
+        info = gallery.info()
+        assert (info["format"], info["keyed"], info["sealed"]) == (2, keyed, False)
+        assert "Seal this gallery" in info["protection"] and info["seal_with"] in info["protection"]
+        assert gallery.copy_to(tmp_path / "copy") == 119
+    words = shlex.split(info["seal_with"].replace("OLD.key", str(key)))[1:]
+    words[1:3], words[-1] = [place, tmp_path / "sealed"], tmp_path / "new key"
+    assert cli(*words).code == 0
+    for each, own in ((place, key), (tmp_path / "copy", key), (words[2], words[-1])):
+        with Gallery(each, key=own) as gallery:
+            assert_same(gallery)
+    if keyed:
+        cli("reenroll", place, tmp_path / "new", tmp_path).refused("need the key", "--key")
+        assert not (tmp_path / "new").exists()
+
+    for target, people in ((place, 119), (new_place(), 118)):
+        assert restore(backup, target, erasures, key=key).people == people
+        with Gallery(target, key=key) as gallery:
+            assert (
+                gallery.person("person-1").expired and "age" in gallery.person("person-1").suppress
+            )
+            found = [match.person for match in gallery.search_templates(raw[:4])]
+            assert found == [None, None, None, "person-3"]
+    process(*COMMAND, "list", place, cwd=release_0_2).refused("newer")
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_every_released_format_opens(tmp_path, version):
     """Each file was written once, by the release that brought its format, and never changes."""
     path = shutil.copyfile(DATA / f"format-{version}.sqlite", tmp_path / "g")
     expected = json.loads((DATA / f"format-{version}.json").read_text("utf-8"))
-    with Gallery(path, create=False) as gallery:
+    if "key" in expected:
+        (tmp_path / "key").write_text(expected["key"])
+    with Gallery(path, key=tmp_path / "key" if "key" in expected else None) as gallery:
         for about, fields in zip(gallery.people(), expected["people"], strict=True):
             assert fields.items() <= about.to_json().items()
         assert gallery.erasures()["erasures"] == expected.get("erasures", [])

@@ -146,7 +146,7 @@ def test_nobody_is_named_after_their_last_day(place, monkeypatch, exact_up_to):
     monkeypatch.setattr("aspecd_fr.search.index.EXACT_UP_TO", exact_up_to)
     raw = strangers(3)
     with Gallery(place) as gallery:
-        gallery.stream_templates(names(3), raw, [None] * 3, expires=[YESTERDAY, TODAY, None])
+        gallery.enroll_templates(names(3), raw, expires=[YESTERDAY, TODAY, None])
         assert found(gallery, raw) == [None, "p1", "p2"]
         assert cli("forget", place, "--expired", "--dry-run").out == "Would forget p0.\n"
         for module in ("search.index", "stores.records"):
@@ -217,4 +217,4 @@ def test_reenrolling_keeps_dates_and_catches_up_when_resumed(new_place, people, 
         ]
         with Gallery(new_place()) as newest:
             newest.reenroll(new, bare)
-            assert [r.code for r in newest.enroll_many(entries[:2])] == ["forgotten", None]
+            assert [r.code for r in newest.enroll_many(entries[:2])] == [None, "forgotten"]

@@ -1,11 +1,12 @@
+import errno
 import stat
 import sys
 
 import numpy as np
 import pytest
-from support import again, cli, names, strangers
+from support import cli, strangers
 
-from aspecd_fr import Gallery, InputError, Protector, SecretKeyError, keygen, restore
+from aspecd_fr import InputError, Protector, SecretKeyError, keygen
 from aspecd_fr.protection.keys import Key
 from aspecd_fr.templates import unit
 
@@ -72,54 +73,13 @@ def test_a_saved_protector_needs_its_key_and_does_not_hold_it(key, other, tmp_pa
     assert np.allclose(Protector()(bare), Protector()(RAW), atol=1e-3)
 
 
-def test_a_gallery_is_never_searched_without_its_key(place, key, other, portrait, monkeypatch):
-    with Gallery(place, key=key) as gallery:
-        gallery.enroll_templates(names(60), RAW)
-        gallery.tighten("p1", "age")
-        for probes in (again(RAW), Protector()(RAW), Protector(key=key)(RAW)):
-            assert [match.person for match in gallery.search_templates(probes)] == names(60)
-    for words in (["search", place, portrait], ["enroll", place, portrait], ["duplicates", place]):
-        cli(*words).refused("need the key", "--key")
-        cli(*words, "--key", other).refused("another key")
-    monkeypatch.setenv("ASPECD_FR_KEY", str(other))
-    cli("tighten", place, "p2", "--suppress", "age").refused("another key")
-    assert cli("forget", place, "p0").code == 0
-    assert cli("info", place, "--json").lines[0]["keyed"]
+def test_a_full_disk_leaves_no_key(tmp_path, monkeypatch):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-
-def test_nothing_beside_the_templates_gives_the_rotation_away(key, tmp_path):
-    with Gallery(tmp_path / "g", key=key) as gallery:
-        gallery.enroll_templates(names(60), RAW)
-        salt = gallery._opened.photo_salt
-    assert salt not in (tmp_path / "g").read_bytes()
-    with Gallery(tmp_path / "g") as stolen:
-        rows = np.array([stolen.export(name)["template"] for name in names(60)], "f4")
-        known, shown = (
-            unit(axes.T) for axes in (stolen.modules.principal_axes, stolen.modules.axes)
-        )
-    guess = unit(rows @ shown.T @ known)
-    assert np.abs((guess * Protector()(RAW)).sum(axis=1)).mean() < 0.15
-
-
-def test_a_key_is_added_and_changed_without_photos(place, key, other, tmp_path, monkeypatch):
-    monkeypatch.setattr("aspecd_fr.search.index.EXACT_UP_TO", 0)
-    plain, last = tmp_path / "plain", tmp_path / "last"
-    with Gallery(plain) as gallery:
-        gallery.enroll_templates(names(60), RAW)
-        gallery.forget("p59")
-        before = [match.candidates[0].score for match in gallery.search_templates(RAW[:59])]
-    cli("search", plain, "a.jpg", "--key", key).refused("made without one")
-    assert cli("copy", plain, place, "--new-key", key).code == 0
-    cli("copy", place, last, "--new-key", other).refused("need the key")
-    assert cli("copy", place, last, "--key", key, "--new-key", other).code == 0
-    assert cli("copy", last, tmp_path / "backup").code == 0
-    with Gallery(last, key=other) as gallery:
-        after = [match.candidates[0].score for match in gallery.search_templates(RAW[:59])]
-        assert after == pytest.approx(before, abs=1e-3)
-        statuses = [result.status for result in gallery.enroll_templates(names(60), RAW)]
-        assert statuses == ["unchanged"] * 59 + ["skipped"]
-        gallery.tighten("p3", "age")
-    assert restore(tmp_path / "backup", last, key=other).tightened == 1
+    monkeypatch.setattr("os.fsync", full)
+    cli("keygen", tmp_path / "key").refused("No space")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_stores_key_is_changed_too(key, other, tmp_path):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gallery_support import as_user, files_of, traces_of
-from support import again, cli, names, strangers
+from support import again, cli, names, process, strangers
 
 from aspecd_fr import Gallery, GalleryError
 
@@ -52,6 +52,39 @@ def test_old_snapshots_do_not_keep_a_forgotten_row(url, new_database):
             old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
         assert gallery.forget("person-a") == ["person-a"]
         assert b"person-a" not in files_of(url)
+
+
+def test_an_older_snapshot_still_sees_everyone_else(url):
+    with Gallery(url) as gallery, psycopg.connect(url) as old:
+        gallery.enroll_templates(names(5), strangers(5))
+        old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
+        gallery.forget("p0")
+        assert old.execute("SELECT count(*) FROM aspecd_fr.records").fetchone() == (5,)
+
+
+@pytest.mark.parametrize("change", ["forget", "purge", None])
+def test_a_dump_is_whole_or_fails(url, new_database, change):
+    """`pg_dump` takes its snapshot before its locks. Here the change falls between the two."""
+    with psycopg.connect(url, autocommit=True) as admin:
+        (folder,) = admin.execute("SELECT setting FROM pg_config WHERE name = 'BINDIR'").fetchone()
+    dump, load = (shutil.which(program, path=folder) for program in ("pg_dump", "psql"))
+    if not dump:
+        pytest.skip("needs the server's pg_dump on this machine")
+    with Gallery(url, method="aspecd") as gallery, psycopg.connect(url) as holder:
+        gallery.enroll_templates(names(5), strangers(5))
+        gallery.forget("p4")
+        holder.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        (snapshot,) = holder.execute("SELECT pg_export_snapshot()").fetchone()
+        if change:
+            gallery.forget("p0") if change == "forget" else gallery.purge_erasures()
+        ran = process(dump, "--snapshot", snapshot, url)
+    if change:
+        assert ran.code == 1 and "does not exist" in ran.err
+        return
+    copy = new_database()
+    assert process(load, "-v", "ON_ERROR_STOP=1", copy, input=ran.out).code == 0
+    with Gallery(copy) as restored:
+        assert restored.forget("p1") == ["p1"] and len(list(restored.people())) == 3
 
 
 def test_a_reader_that_blocks_erasure_is_reported(url, monkeypatch):
@@ -136,7 +169,7 @@ def test_through_a_pooler_in_transaction_mode(url, pooled):
 def test_a_lost_connection_loses_nothing_reported(url, monkeypatch):
     from aspecd_fr.stores.postgres.store import PostgresStore
 
-    monkeypatch.setattr("aspecd_fr.gallery.enrolment.BATCH", 50)
+    monkeypatch.setattr("aspecd_fr.gallery.requests.BATCH", 50)
     raw, told, set_block = strangers(120), [], PostgresStore.set_block
     cut = (
         "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
@@ -149,12 +182,12 @@ def test_a_lost_connection_loses_nothing_reported(url, monkeypatch):
         set_block(*given)
 
     with (
-        Gallery(url, method="aspecd") as gallery,  # which is stored as it comes, not balanced
+        Gallery(url) as gallery,
         psycopg.connect(url, autocommit=True) as admin,
     ):
         with monkeypatch.context() as patch, pytest.raises(GalleryError, match="lost the conn"):
             patch.setattr(PostgresStore, "set_block", cut_off_the_second_batch)
-            gallery.stream_templates(names(120), raw, [None] * 120, report=told.append)
+            gallery.enroll_templates(names(120), raw, report=told.append)
         assert [about.person for about in gallery.people()] == [result.person for result in told]
         admin.execute(cut)  # between calls, it goes unnoticed
         statuses = [result.status for result in gallery.enroll_templates(names(120), raw)]

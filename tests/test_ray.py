@@ -13,14 +13,12 @@ from support import COMMAND, cli, names, process, serving, write_csv
 from aspecd_fr import Gallery, Protector
 from aspecd_fr.errors import AspecdError
 from aspecd_fr.faces.engine import Job, load_engine
-from aspecd_fr.gallery.applications import Application
-from aspecd_fr.gallery.results import Entry
 
 pytest.importorskip("ray")
 
 import psutil
 
-from aspecd_fr.cluster import enrolment as ray_enrolment
+from aspecd_fr.cluster import embedding
 
 PIPELINE = """
 import json, sys, ray
@@ -69,9 +67,9 @@ def workers():
     return [child for child in alive if " ".join(child.cmdline()).startswith("ray::Embedder")]
 
 
-def compared(first, second):
+def compared(first, second, key=None):
     """The second gallery's records, and the cosine of each with its twin in the first."""
-    with Gallery(first) as here, Gallery(second) as there:
+    with Gallery(first, key=key) as here, Gallery(second, key=key) as there:
         assert len(here) == len(there) > 0
         records = [(here.export(one.person), there.export(one.person)) for one in here.people()]
     for ours, theirs in records:
@@ -94,7 +92,7 @@ def test_a_machine_that_is_no_node_is_told_the_cure(tmp_path, portrait, monkeypa
 
 
 def test_equals_local_enrolment_though_a_worker_is_killed(cluster, people, tmp_path):
-    # So few people are stored as they come, and the first line shows that work is under way.
+    # People are stored as they come, so the first line shows that work is under way.
     rows = [
         (name, people / f"p{number % 6}" / photo, ("", "age")[number % 2])
         for photo in ("a.jpg", "b.jpg")
@@ -121,14 +119,15 @@ def test_equals_local_enrolment_though_a_worker_is_killed(cluster, people, tmp_p
     assert min(compared(tmp_path / "local", tmp_path / "ray")[1]) > 0.999
 
 
-def test_a_client_balances_a_large_run(cluster, shared, tmp_path):
+def test_a_client_seals_and_balances_a_large_run(cluster, shared, tmp_path):
     folders = sorted((shared / "lfw" / "photos").iterdir())[:115]
     rows = [(folder.name, min(folder.iterdir()).resolve()) for folder in folders]
     options = "--manifest", write_csv(tmp_path / "m.csv", ["person", "photo"], rows)
+    options += "--key", tmp_path / "key"
     local = cli("enroll", tmp_path / "local", *options)
     ran = process(*COMMAND, "enroll", tmp_path / "ray", *options, "--ray", cluster.client_address)
     assert ran.code == local.code, ran.err
-    records, cosines = compared(tmp_path / "local", tmp_path / "ray")
+    records, cosines = compared(tmp_path / "local", tmp_path / "ray", tmp_path / "key")
     assert 0.85 < np.median(cosines) < 0.999  # each balancing draws its own noise
     assert min(record["batch"] for record in records) >= 100
 
@@ -155,31 +154,28 @@ def test_what_leaves_a_worker_is_read_only_with_the_key_of_the_run(portrait):
     from nacl.public import PrivateKey, SealedBox
 
     secret, recogniser = PrivateKey.generate(), Protector().modules.recogniser
-    task = [Application("Ada Byron", ("age",), ("age",), entries=[Entry("Ada Byron", portrait)])]
-    sent = list(map(ray_enrolment._sendable, task))
-    worker = ray_enrolment.Embedder(recogniser, None, "cpu", b"salt", bytes(secret.public_key))
-    sealed = worker.embed(sent)
-    (opened,) = ray_enrolment._opened(task, iter(sealed), SealedBox(secret))
+    sent = [embedding._sendable(Job(portrait, key=b"salt"))]
+    (sealed,) = embedding.Embedder(recogniser, None, "cpu", bytes(secret.public_key)).embed(sent)
+    opened = embedding._opened(sealed, SealedBox(secret))
     (analysis,) = load_engine().analyse([Job(portrait)])
-    raw = opened.samples[0].template
+    raw = opened.faces[0].template
     assert np.allclose(raw, analysis.faces[0].template, atol=1e-3)
     travelled = pickle.dumps((sent, sealed))
-    assert b"Byron" not in travelled
     assert not any(pair.tobytes() in travelled for pair in raw.reshape(-1, 2))
     with pytest.raises(CryptoError):
-        list(ray_enrolment._opened(task, iter(sealed), SealedBox(PrivateKey.generate())))
+        embedding._opened(sealed, SealedBox(PrivateKey.generate()))
 
 
 @pytest.mark.parametrize(
     ("device", "gpus"), [("auto", [1, 1, 0]), ("cuda", [1, 1]), ("cpu", [0, 0, 0])]
 )
 def test_a_gpu_has_one_actor(device, gpus):
-    assert ray_enrolment._gpus_of_actors({"CPU": 3.0, "GPU": 2.0}, device, "head") == gpus
+    assert embedding._gpus_of_actors({"CPU": 3.0, "GPU": 2.0}, device, "head") == gpus
 
 
 def test_cuda_needs_a_cluster_with_a_gpu():
     with pytest.raises(AspecdError, match="has no GPU"):
-        ray_enrolment._gpus_of_actors({"CPU": 3.0}, "cuda", "head")
+        embedding._gpus_of_actors({"CPU": 3.0}, "cuda", "head")
 
 
 def test_the_stage_is_a_plain_callable_that_gives_protected_templates(portrait):
@@ -190,3 +186,13 @@ def test_the_stage_is_a_plain_callable_that_gives_protected_templates(portrait):
     (analysis,) = load_engine().analyse([Job(portrait)])
     assert batch["template"][0] @ Protector("gender")(analysis.faces[0].template) > 0.999
     assert batch["reason"][1] and not batch["template"][1].any()
+
+
+@pytest.mark.parametrize("blank", [np.nan, np.float32("nan"), None, "", " "])
+def test_the_stage_takes_a_blank_cell_however_it_was_read(portrait, blank):
+    from aspecd_fr.cluster import ProtectPhotos
+
+    columns = {"photo": [portrait] * 2, "face": [blank, 1.0], "suppress": [blank, blank]}
+    first, second = ProtectPhotos()(columns)["template"]
+    (analysis,) = load_engine().analyse([Job(portrait)])
+    assert first @ Protector()(analysis.faces[0].template) > 0.999 and first @ second > 0.9

@@ -55,7 +55,7 @@ def test_an_exact_search_is_brute_force(path):
     probe = strangers(1, seed=3)
     with Gallery(path) as gallery:
         (match,) = gallery.search_templates(probe, top=1000)
-        records = [record for page in gallery._register.pages() for record in page]
+        records = [record for page in gallery._parts.register.pages() for record in page]
     protected = {p: np.asarray(Protector(p)(probe[0])) for p in {r.suppress for r in records}}
     scores = {r.name: float(np.asarray(r.template) @ protected[r.suppress]) for r in records}
     assert all(abs(c.score - scores[c.person]) < 1e-4 for c in match.candidates)

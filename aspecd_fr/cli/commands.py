@@ -39,7 +39,7 @@ _SHARED_OPTIONS: dict[str, dict[str, Any]] = {
     "person": {"metavar": "NAME", "help": "whom all of the photos are of"},
     "face": {"type": int, "metavar": "N", "help": "in a group photo, the Nth face from the left"},
     "manifest": {"metavar": "M.csv", "help": "columns person,photo, and optionally suppress,face"},
-    "templates": {"metavar": "RAW.npy", "help": "embeddings that an app already has, a row each"},
+    "templates": {"metavar": "STORE", "help": "an app's embeddings: .npy, .npz, pickle or JSON"},
     "labels": {"metavar": "L.csv", "help": "a row a template, with a person column"},
     "recogniser": {"metavar": "NAME", "help": "names the maker of templates that no pack made"},
     "encoding": {"metavar": "NAME", "help": "of a table that is not UTF-8, such as cp1251"},
@@ -52,7 +52,7 @@ _SHARED_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "edit the templates of people who are stored together, which hides more, except "
         "from whoever has their photos (default: only in a sealed gallery)",
     },
-    "key": {"metavar": "FILE", "help": "the secret key; default: ASPECD_FR_KEY"},
+    "key": {"metavar": "FILE", "help": "the file of the secret key (default: ASPECD_FR_KEY)"},
     "seed": {"type": int, "default": 0, "help": "the same seed gives the same result"},
     "json": {"action": "store_true", "help": "one JSON object a line; all else goes to stderr"},
 }

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import aspecd_fr
 from aspecd_fr.cli.commands import GALLERY, MODELS, PHOTOS, argument, command, shared
@@ -25,12 +25,13 @@ from aspecd_fr.progress import say
 from aspecd_fr.readers.tables import read_table
 
 if TYPE_CHECKING:
+    from aspecd_fr.gallery.gallery import Gallery
     from aspecd_fr.protection.module_set import ModuleSet
 
 
 @command(
     "enroll",
-    "add people to a gallery, which is made if need be",
+    "add people to a gallery, which is made if need be; with --key, a new gallery is sealed",
     GALLERY,
     PHOTOS,
     *shared("person face manifest templates labels suppress encoding"),
@@ -38,51 +39,40 @@ if TYPE_CHECKING:
     argument("--replace", action="store_true", help="in place of each person's earlier photos"),
     argument("--again", action="store_true", help="enrol people who were forgotten"),
     *MODELS,
-    argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster"),
+    *shared("balance"),
+    argument("--ray", metavar="ADDRESS", help="embed the photos on this Ray cluster"),
 )
 def enroll(args: Namespace) -> int:
     from aspecd_fr.gallery.consent import asked_profile, last_day
-    from aspecd_fr.gallery.enrolment import checks_resemblance
-    from aspecd_fr.protection.checking import checked_rows
-    from aspecd_fr.readers.template_files import load_templates
 
     exactly_one(photos=args.photos, manifest=args.manifest, templates=args.templates)
-    if bool(args.templates) != bool(args.labels) or (args.templates and (args.ray or args.person)):
-        raise InputError("--templates and --labels go together, and without --person or --ray")
-    modules = _modules(args, needs_faces=not (args.templates or args.ray))
+    if args.ray or args.person if args.templates else args.labels:
+        raise InputError("--labels goes with --templates, and --person and --ray go with photos")
+    modules, is_new = _modules(args, needs_faces=not (args.templates or args.ray))
     check = partial(asked_profile, modules)
     if args.suppress is not None:
         check(args.suppress)
     last_day(args.expires)
-    refused: list[Enrolment] = []
+    options = {"replace": args.replace, "again": args.again, "balance": args.balance}
+
     if args.templates:
-        templates = checked_rows(load_templates(args.templates), modules)
-        table = read_table(args.labels, ["person"], args.encoding)
-        table.check_rows(len(templates))
-        people = table.people()
-        columns = people, templates, consents(table, args.suppress, check)
-        expires = expiries(table, args.expires)
-    else:
-        entries, refused = photo_entries(args, check)
-        people = [entry.person for entry in entries]
-    prepare = None
+        options |= _stored_templates(args, modules, is_new)
+        with aspecd_fr.Gallery(args.gallery, **model_options(args)) as gallery:
+            gallery.enroll_templates(report=(report := _Reporter(args)), **options)
+            return report.finish(gallery)
+
+    entries, refused = photo_entries(args, check)
+    # Whoever is named alone is meant, and does not come from a list that was not kept up.
+    if args.person or (len(args.photos) == 1 and Path(args.photos[0]).is_file()):
+        options["again"] = True
     if args.ray:
         require_extra("ray", "ray", "nacl", "psutil")
-        from aspecd_fr.cluster.enrolment import on_ray
+        from aspecd_fr.cluster.embedding import on_ray
 
-        prepare = on_ray(args.ray, args.pack, args.device)
-    # Whoever is named alone is meant, and does not come from a list that was not kept up.
-    named = bool(args.person) or (len(args.photos) == 1 and Path(args.photos[0]).is_file())
-    options = {"replace": args.replace, "again": args.again or named}
+        options["analyse"] = on_ray(args.ray, modules, args.pack, args.device)
     with aspecd_fr.Gallery(args.gallery, **model_options(args)) as gallery:
-        report, before = _Reporter(args, refused), len(gallery)
-        if args.templates:
-            gallery.stream_templates(*columns, expires=expires, report=report, **options)
-        else:
-            gallery.enroll_many(entries, prepare=prepare, report=report, **options)
-        if len(gallery) > before and not checks_resemblance(len(set(people)), before):
-            say("So many were not compared with the others; `aspecd-fr duplicates` does that.")
-        return report.finish(gallery.protection())
+        gallery.enroll_many(entries, report=(report := _Reporter(args, refused)), **options)
+        return report.finish(gallery)
 
 
 @command(
@@ -93,32 +83,62 @@ def enroll(args: Namespace) -> int:
     PHOTOS,
     *shared("manifest encoding"),
     *MODELS,
-    argument("--old-key", metavar="FILE", help="the old gallery's key, if it is another"),
+    *shared("balance"),
+    argument("--old-key", metavar="FILE", help="the old gallery's key, if it is not the new one's"),
 )
 def reenroll(args: Namespace) -> int:
     exactly_one(photos=args.photos, manifest=args.manifest)
-    with aspecd_fr.Gallery(args.old, key=args.old_key, create=False) as old:
+    with aspecd_fr.Gallery(args.old, create=False) as old:
+        facts = old.info()
+    # Unless another is named, the new gallery keeps the old one's key and its level of privacy.
+    old_key, args.key = (
+        args.old_key or (args.key if facts["keyed"] else None),
+        args.key or args.old_key,
+    )
+    with aspecd_fr.Gallery(args.old, key=old_key, create=False) as old:
+        if facts["keyed"]:
+            old.search_templates([])  # refuses without the key, before a new gallery is made
         entries, refused = photo_entries(args)
-        _modules(args, needs_faces=True)
+        if _modules(args, needs_faces=True)[1] and facts["privacy"] != "standard":
+            args.privacy = args.privacy or facts["privacy"]
         with aspecd_fr.Gallery(args.gallery, **model_options(args)) as new:
             report = _Reporter(args, refused)
-            new.reenroll(old, entries, report=report)
-            code = report.finish(new.protection())
-    summarise(
-        "Once the new gallery is in use, destroy the old one and its backups. They hide less, and "
-        "two versions of a template show how it was balanced, and so the person's classes.",
-        args.json,
-    )
+            new.reenroll(old, entries, balance=args.balance, report=report)
+            code = report.finish(new)
+    summarise("Once the new gallery is in use, destroy the old one and its backups.", args.json)
     return code
 
 
-def _modules(args: Namespace, needs_faces: bool) -> "ModuleSet":
-    """Those that the gallery has or will have: bad input must not leave an empty gallery behind."""
+def _modules(args: Namespace, needs_faces: bool) -> tuple["ModuleSet", bool]:
+    """The gallery's modules, and whether it is new: bad input must not leave an empty one."""
     try:
         with aspecd_fr.Gallery(args.gallery, create=False, **model_options(args)) as gallery:
-            return gallery.modules
+            return gallery.modules, False
     except MissingGalleryError:
-        return modules_to_come(args, needs_faces)
+        return modules_to_come(args, needs_faces), True
+
+
+def _stored_templates(args: Namespace, modules: "ModuleSet", is_new: bool) -> dict[str, Any]:
+    """The arguments of `enroll_templates`. Names come from --labels, or from the store itself."""
+    from aspecd_fr.gallery.consent import asked_profile
+    from aspecd_fr.gallery.requests import checked_templates
+    from aspecd_fr.protection.keys import find_key, is_new_key
+    from aspecd_fr.readers.app_stores import named_templates, store_rows
+
+    if args.labels:
+        rows = store_rows(args.templates, modules.length)
+        table = read_table(args.labels, ["person"], args.encoding)
+        table.check_rows(len(rows))
+        people, expires = table.people(), expiries(table, args.expires)
+        asked = consents(table, args.suppress, partial(asked_profile, modules))
+        terms = {"consents": asked, "expires": expires}
+    else:
+        people, rows, named_by = named_templates(args.templates, modules.length)
+        terms = {"suppress": args.suppress, "expires": args.expires}
+        say(f"Names are from {named_by}.")
+    if is_new:
+        checked_templates(rows, modules, None if is_new_key(args.key) else find_key(args.key))
+    return {"people": people, "templates": rows} | terms
 
 
 class _Reporter:
@@ -147,7 +167,7 @@ class _Reporter:
             resembles = result.resembles and f"resembles {result.resembles}"
             show(f"{result.person}: {'; '.join(filter(None, (result.reason, resembles)))}")
 
-    def finish(self, protection: str) -> int:
+    def finish(self, gallery: "Gallery") -> int:
         statuses = self._statuses
         changes = "".join(f"{statuses[s]:,} {s}, " for s in ("tightened", "updated") if statuses[s])
         summarise(
@@ -156,7 +176,7 @@ class _Reporter:
             f"{changes}{statuses['unchanged']:,} unchanged, {statuses['skipped']:,} skipped.",
             self._json,
         )
-        summarise(protection, self._json)
+        summarise(gallery.protection(), self._json)
         return SOME_SKIPPED if statuses["skipped"] else DONE
 
 

@@ -23,14 +23,14 @@ from aspecd_fr.readers.tables import read_table
     argument("--expect", type=int, metavar="N", help="confirms that --not-in erases so many"),
     argument("--expired", action="store_true", help="all whose last day has passed"),
     argument("--dry-run", action="store_true", help="show who would be erased, and erase nobody"),
-    *shared("encoding"),
+    *shared("encoding key"),
 )
 def forget(args: Namespace) -> int:
     if sum(map(bool, (args.people, args.not_in, args.expired))) != 1:
         raise InputError("name the people to forget, or give either --not-in or --expired")
     if args.expect is not None and not args.not_in:
         raise InputError("--expect goes with --not-in")
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         if args.not_in:
             staying = read_table(args.not_in, ["person"], args.encoding).people()
             erased = gallery.forget_not_in(staying, dry_run=args.dry_run, expect=args.expect)
@@ -60,47 +60,55 @@ def forget(args: Namespace) -> int:
 
 @command(
     "erasures",
-    "what a gallery remembers of erasures and tightenings, which names nobody",
+    "show, export or purge the erasure log, which names nobody",
     GALLERY,
     argument("--out", metavar="FILE", help="export it, for a restore if the gallery is lost"),
     argument("--purge", action="store_true", help="stop remembering"),
     argument("--before", type=date.fromisoformat, metavar="DATE", help="purge only older ones"),
+    *shared("key"),
 )
 def erasures(args: Namespace) -> int:
     if args.before and not args.purge:
         raise InputError("--before goes with --purge")
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         if args.out:
             gallery.export_erasures(args.out)
         if args.purge:
             purged = gallery.purge_erasures(args.before)
-            emit({"purged": purged}) if args.json else show(f"Purged {count(purged, 'mark')}.")
+            emit({"purged": purged}) if args.json else show(
+                f"Purged {count(purged, 'entry', 'entries')}."
+            )
             return DONE
         remembered = gallery.erasures()
     if args.json:
         emit(remembered)
     kinds = Counter(entry["kind"] for entry in remembered["erasures"])
     details = "".join(f"; {number:,} {kind}" for kind, number in sorted(kinds.items()))
-    summarise(f"{count(kinds.total(), 'mark')} of names and records{details}.", args.json)
+    summarise(
+        f"The erasure log has {count(kinds.total(), 'entry', 'entries')}{details}.", args.json
+    )
     return DONE
 
 
 @command(
     "copy",
-    "back up a gallery in use, or move it to or from a server",
+    "back up a gallery in use, move it to or from a server, seal it, or make it stronger",
     GALLERY,
     argument("target", help="a new file, or the URL of a database without a gallery"),
-    argument("--new-key", metavar="FILE", help="the copy's key, to add one or to change it"),
+    argument(
+        "--new-key", metavar="FILE", help="seal the copy with this key, which is made if need be"
+    ),
+    *shared("privacy"),
     *shared("key"),
 )
 def copy(args: Namespace) -> int:
     with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
-        people = gallery.copy_to(args.target, new_key=args.new_key)
+        people = gallery.copy_to(args.target, new_key=args.new_key, privacy=args.privacy)
     if args.json:
         emit({"people": people})
     summarise(f"Copied {count(people, 'person', 'people')}.", args.json)
-    if args.new_key:
-        summarise("Destroy the old gallery and its backups: they give the new key away.", args.json)
+    if args.new_key or args.privacy:
+        summarise("Once the copy is in use, destroy the old gallery and its backups.", args.json)
     return DONE
 
 
@@ -129,6 +137,8 @@ def restore(args: Namespace) -> int:
     for person in result.replaced:
         advice = "their photos were replaced since; enrol the new ones with --person"
         summarise(f"{person} is left out: {advice}.", args.json)
+    for doubt in result.doubts:
+        summarise(f"{doubt}.", args.json)
     return DONE
 
 

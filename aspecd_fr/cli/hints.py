@@ -8,7 +8,7 @@ _HINTS = {
     "many_leavers": "--dry-run shows who they are, and --expect N confirms their number",
     "not_them": "if the earlier photos are wrong, use --replace",
     "outdated_list": "correct the list, or confirm the number of leavers with --expect N",
-    "replaced": "list the new photos, or enrol these with --person or --again",
+    "replaced": "list the new photos, or enrol these with `enroll --person`",
     "renamed": "correct the list, or use --again",
     "foreign_template": "name its pack with --pack, or its key with --key",
     "needs_old_distance": "that is, --old-distance",

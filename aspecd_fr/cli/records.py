@@ -42,9 +42,9 @@ def tighten(args: Namespace) -> int:
     return report_absent(args.people, {about.person for about in people}, args.json)
 
 
-@command("list", "who is enrolled", GALLERY)
+@command("list", "who is enrolled", GALLERY, *shared("key"))
 def list_people(args: Namespace) -> int:
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         if args.json:
             for about in gallery.people():
                 write(json.dumps(about.to_json()))
@@ -58,9 +58,9 @@ def list_people(args: Namespace) -> int:
     return DONE
 
 
-@command("info", "what a gallery was made with, and its thresholds", GALLERY, *shared("fmr"))
+@command("info", "what a gallery was made with, and its thresholds", GALLERY, *shared("fmr key"))
 def info(args: Namespace) -> int:
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         facts = gallery.info(args.fmr)
     if args.json:
         emit(facts)
@@ -70,9 +70,12 @@ def info(args: Namespace) -> int:
     show(f"people      {facts['people']:,}")
     show(f"recogniser  {recogniser['name']} ({recogniser['digest'][:12]})")
     show(f"method      {facts['method']} {facts['version']} (modules {facts['modules'][:12]})")
-    show(f"privacy     {facts['privacy']}, {'with a' if facts['keyed'] else 'with no'} key")
-    show(f"protection  {facts['protection']}")
+    show(f"privacy     {facts['privacy']}")
+    show(f"sealed      {'yes' if facts['sealed'] else 'no'}")
     show(f"fmr         {facts['fmr']:g} a search")
+    for paragraph in filter(None, (facts["protection"], " ".join(facts["reference"]))):
+        write()
+        show(paragraph)
     if facts["profiles"]:
         write()
         rows = [
@@ -94,9 +97,10 @@ def info(args: Namespace) -> int:
     GALLERY,
     argument("person"),
     argument("--out", metavar="FILE", help="a file that only its owner can read"),
+    *shared("key"),
 )
 def export(args: Namespace) -> int:
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         record = gallery.export(args.person)
     if args.out:
         refuse_to_overwrite(args.out)
@@ -107,9 +111,11 @@ def export(args: Namespace) -> int:
     return DONE
 
 
-@command("rename", "correct a person's id", GALLERY, argument("old"), argument("new"))
+@command(
+    "rename", "correct a person's id", GALLERY, argument("old"), argument("new"), *shared("key")
+)
 def rename(args: Namespace) -> int:
-    with aspecd_fr.Gallery(args.gallery, create=False) as gallery:
+    with aspecd_fr.Gallery(args.gallery, key=args.key, create=False) as gallery:
         about = gallery.rename(args.old, args.new)
     emit(about.to_json()) if args.json else show(f"Renamed {args.old} to {about.person}.")
     return DONE

@@ -34,8 +34,8 @@ class ProtectPhotos:
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         count, modules = len(batch["photo"]), self._modules
         asked, faces = (batch.get(name, [""] * count) for name in ("suppress", "face"))
-        profiles = [asked_profile(modules, suppress or None) for suppress in asked]
-        chosen = (int(face) if face != "" else None for face in faces)
+        profiles = [asked_profile(modules, _cell(suppress)) for suppress in asked]
+        chosen = [None if _cell(face) is None else int(float(face)) for face in faces]
         engine = load_engine_of(modules.recogniser, self._pack, self.device, "the modules are")
         analyses = list(engine.analyse(map(Job, batch["photo"], chosen), workers=1))
         templates = np.zeros((count, modules.length), np.float32)
@@ -56,3 +56,9 @@ class ProtectPhotos:
     @cached_property
     def _modules(self) -> ModuleSet:
         return Protector(modules=self._source, pack=self._pack, key=self._key).modules
+
+
+def _cell(value: Any) -> Any:
+    """None for a blank cell, which readers of tables give as None, as NaN or as empty text."""
+    is_nan = isinstance(value, float | np.floating) and np.isnan(value)
+    return None if is_nan or (isinstance(value, str) and not value.strip()) else value

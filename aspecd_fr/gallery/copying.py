@@ -10,9 +10,9 @@ import numpy as np
 
 from aspecd_fr.errors import GalleryError
 from aspecd_fr.files import StrPath
-from aspecd_fr.gallery.opening import FINISHED, Header, OpenGallery, read_header, write_settings
+from aspecd_fr.gallery.opening import FINISHED, Header, OpenGallery, check_places, write_settings
 from aspecd_fr.progress import track
-from aspecd_fr.protection.keys import Key
+from aspecd_fr.protection.keys import Key, find_or_make_key
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.stores.contract import BLOCK, Store, damaged
 from aspecd_fr.stores.envelopes import UNSEALED, Kind, Place
@@ -25,9 +25,20 @@ from aspecd_fr.templates import Protected
 _PASSES_BESIDE_WRITERS = 3  # then they wait, so that a busy gallery's copy comes to an end
 
 
-def copy(source: OpenGallery, place: StrPath, key: Key | None, modules: ModuleSet) -> int:
-    """Copy the records, under this key and at these modules' level of privacy."""
+def copy(source: OpenGallery, place: StrPath, new_key: StrPath | None, privacy: str | None) -> int:
+    """Copy the records, under the same key and level of privacy unless others are named."""
+    modules = source.modules if new_key is None else source.modules.locked(None)
+    modules = modules.at_privacy(privacy or modules.privacy)
+    if modules.privacy != source.modules.privacy:  # refused here, if the method cannot do it
+        empty = np.empty((0, modules.length), np.float32)
+        source.modules.strengthened(empty, modules.strictest, modules)
+    check_places(place, new_key)
     with closing(open_store(place)) as store, unfinished_copy(store):
+        key = (
+            (source.key if source.sealed else None)
+            if new_key is None
+            else find_or_make_key(new_key)
+        )
         target = empty_like(source, store, key, modules)
         copied: dict[int, int] = {}  # from a record's number in the source to that in the copy
 
@@ -64,7 +75,11 @@ def copy_without_key(header: Header, place: StrPath) -> int:
 
     def copy_block(numbers: range, stamp: bytes) -> None:
         nonlocal size
-        block, buckets, records = numbers.start // BLOCK, source.buckets(numbers), source.records(numbers)
+        block, buckets, records = (
+            numbers.start // BLOCK,
+            source.buckets(numbers),
+            source.records(numbers),
+        )
         rows = [(n, buckets.get(n), checked(records.get(n), b"record", n)) for n in numbers]
         codes = source.block(block)
         with store.writing():
@@ -113,7 +128,9 @@ def unfinished_copy(store: Store) -> Iterator[None]:
         shown["finished"] = FINISHED
 
 
-def empty_like(source: OpenGallery, store: Store, key: Key | None, modules: ModuleSet) -> OpenGallery:
+def empty_like(
+    source: OpenGallery, store: Store, key: Key | None, modules: ModuleSet
+) -> OpenGallery:
     """With the source's salts, so that its photos, receipts and backups are known there too."""
     salts = {"salt": source.salt}
     if modules.lock:
@@ -131,7 +148,9 @@ def converted(records: Sequence[Record], old: ModuleSet, new: ModuleSet) -> list
         rows = [row for row, record in enumerate(records) if record.suppress == profile]
         templates = old.strengthened(np.array([records[r].template for r in rows]), profile, new)
         for row, template in zip(rows, templates, strict=True):
-            result[row] = replace(records[row], template=Protected.mark(template, new.digest, profile))
+            result[row] = replace(
+                records[row], template=Protected.mark(template, new.digest, profile)
+            )
     return result
 
 
@@ -148,7 +167,9 @@ def _until_steady(
             if passes >= _PASSES_BESIDE_WRITERS:
                 _hold_writers(source, stack)
             totals, state = source.setting("totals"), read_state()
-            changed = [pair for pair in enumerate(state.block_stamps) if stamps.get(pair[0]) != pair[1]]
+            changed = [
+                pair for pair in enumerate(state.block_stamps) if stamps.get(pair[0]) != pair[1]
+            ]
             for block, stamp in track(changed, "copying", unit="blocks"):
                 copy_block(range(block * BLOCK, min((block + 1) * BLOCK, state.size)), stamp)
                 stamps[block] = stamp

@@ -1,21 +1,19 @@
 """Correcting records. What they were before is erased, and no restore brings it back."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from aspecd_fr.batching import batches
 from aspecd_fr.errors import InputError
-from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.agreement import least_score
+from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.opening import OpenGallery
-from aspecd_fr.gallery.results import Receipt
 from aspecd_fr.names import Profile, person_name
 from aspecd_fr.stores.contract import BLOCK
-from aspecd_fr.stores.records import Person, Record, timestamp
+from aspecd_fr.stores.records import Person, Record
 from aspecd_fr.templates import Protected
 
 
@@ -92,5 +90,3 @@ def merge(gallery: OpenGallery, keep: str, other: str) -> Person:
         )
         gallery.history.write([(first, merged), (second, None)])
     return merged.about
-
-

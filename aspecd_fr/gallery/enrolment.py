@@ -76,7 +76,9 @@ def enrol(
                 )
 
             # 5. Report, now that it is on disk.
-            faces = [p.new for p in changed if comparing and p.new and (not p.old or options.replace)]
+            faces = [
+                p.new for p in changed if comparing and p.new and (not p.old or options.replace)
+            ]
             resembles = matcher.closest_lookalikes(faces)
             for each in pending:
                 for result in each.results(resembles.get(each.request.person)):
@@ -87,11 +89,15 @@ def enrol(
         gallery.calibration.save()
 
     if not comparing and register.state().everyone > people:
-        say("So many newcomers were not compared with the others; `aspecd-fr duplicates` does that.")
+        say(
+            "So many newcomers were not compared with the others; `aspecd-fr duplicates` does that."
+        )
     return results
 
 
-def _looked_up(gallery: OpenGallery, batch: Sequence[Request], options: Options) -> list[PendingRecord]:
+def _looked_up(
+    gallery: OpenGallery, batch: Sequence[Request], options: Options
+) -> list[PendingRecord]:
     state, history = gallery.register.state(), gallery.history
     records = gallery.register.find(request.person for request in batch)
     absent = [request for request in batch if request.person not in records]
@@ -107,7 +113,9 @@ def _looked_up(gallery: OpenGallery, batch: Sequence[Request], options: Options)
             returning, refusal = verdict.identity, REFUSALS.get(verdict.fate)
         elif past := unused.get(request.person):
             returning, refusal = past.waiting, None if options.again else past.refusal
-        pending.append(PendingRecord(request, state, records.get(request.person), returning, refusal))
+        pending.append(
+            PendingRecord(request, state, records.get(request.person), returning, refusal)
+        )
     return pending
 
 
@@ -137,7 +145,9 @@ def _same(then: PendingRecord, now: PendingRecord) -> bool:
     return then.old.number == now.old.number and then.old.same_as(now.old)
 
 
-def _batches_to_balance(gallery: OpenGallery, requests: list[Request], options: Options) -> list[int]:
+def _batches_to_balance(
+    gallery: OpenGallery, requests: list[Request], options: Options
+) -> list[int]:
     """Their sizes; none if the people are to be stored as they come."""
     new = len(requests)
     if not options.balance or options.mark or new < balancing.FEWEST_PEOPLE:

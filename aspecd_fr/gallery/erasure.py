@@ -1,6 +1,6 @@
 """Erasing people, and the checks that keep a wrong list from erasing the wrong ones."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from aspecd_fr.batching import batches
 from aspecd_fr.errors import GalleryError, InputError
@@ -8,7 +8,7 @@ from aspecd_fr.gallery.opening import OpenGallery
 from aspecd_fr.gallery.results import Receipt
 from aspecd_fr.names import person_name
 from aspecd_fr.stores.contract import BLOCK
-from aspecd_fr.stores.records import Record, timestamp
+from aspecd_fr.stores.records import timestamp
 
 # More leavers than this at once, or more than half in any case, suggest a wrong staff list.
 _USUAL_LEAVERS, _USUAL_SHARE = 10, 0.2
@@ -78,5 +78,7 @@ def _check_renamed(gallery: OpenGallery, listed: Iterable[str], leaving: set[byt
     in_use = gallery.register.find(renamed)
     for name, uids in renamed.items():
         if name not in in_use and (uids is None or uids & leaving):
-            problem = f"the list still has {name}, which was renamed or merged, and lacks the new id"
+            problem = (
+                f"the list still has {name}, which was renamed or merged, and lacks the new id"
+            )
             raise InputError(f"{problem}; nobody was erased", "outdated_list")

@@ -13,7 +13,7 @@ from typing import Any
 from aspecd_fr.errors import GalleryError, InputError
 from aspecd_fr.files import StrPath, private_file, refuse_to_overwrite
 from aspecd_fr.gallery.erasure_log import KINDS, ErasureLog, LogEntry
-from aspecd_fr.gallery.opening import OpenGallery, read_header
+from aspecd_fr.gallery.opening import read_header
 from aspecd_fr.protection.keys import Key
 from aspecd_fr.stores.places import open_store
 from aspecd_fr.stores.records import NEVER, timestamp
@@ -38,9 +38,8 @@ def save(log: ErasureLog, path: StrPath) -> None:
         draft.write_text(json.dumps(as_json(log)) + "\n", encoding="utf-8")
 
 
-def load(place: StrPath, backup: OpenGallery, key: Key | None) -> dict[bytes, LogEntry]:
+def load(place: StrPath, owner: str, key: Key | None) -> dict[bytes, LogEntry]:
     """From a list, or from a gallery, which may be too damaged to open for anything else."""
-    owner = backup.history.log.owner
     with closing(open_store(place)) as store:
         try:
             if not store.format():
@@ -76,7 +75,11 @@ def _check_owner(place: object, found: str, owner: str) -> None:
 
 
 def _to_json(token: bytes, entry: LogEntry) -> dict[str, Any]:
-    fields: dict[str, Any] = {"token": token.hex(), "kind": entry.kind, "time": timestamp(entry.time)}
+    fields: dict[str, Any] = {
+        "token": token.hex(),
+        "kind": entry.kind,
+        "time": timestamp(entry.time),
+    }
     if entry.suppress:
         expires = None if entry.last_day == NEVER else date.fromordinal(entry.last_day).isoformat()
         fields |= {"suppress": list(entry.suppress), "edition": entry.edition, "expires": expires}

@@ -13,7 +13,6 @@ from aspecd_fr.gallery.agreement import admit, least_score
 from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.history import REFUSALS
 from aspecd_fr.gallery.pending import PendingRecord
-from aspecd_fr.gallery.results import Refusal
 from aspecd_fr.names import Profile
 from aspecd_fr.protection.balancing import protect_and_classify
 from aspecd_fr.protection.module_set import ModuleSet
@@ -37,7 +36,9 @@ def replaced_token(digest: bytes) -> bytes:
     return keyed_digest(digest, b"replaced")
 
 
-def protect_and_fuse(modules: ModuleSet, pending: Sequence[PendingRecord], options: Options) -> None:
+def protect_and_fuse(
+    modules: ModuleSet, pending: Sequence[PendingRecord], options: Options
+) -> None:
     """Give each their `new` record. People who end with the same profile are protected together."""
     groups: dict[tuple[Profile, Profile], list[PendingRecord]] = {}
     for each in pending:
@@ -61,7 +62,15 @@ def protect_and_fuse(modules: ModuleSet, pending: Sequence[PendingRecord], optio
                     each.new = _on_new_terms(modules, each.old, profile, each.request.last_day)
                 if samples:
                     own = templates[part], posteriors[part]
-                    _fuse(each, list(samples), *own, (modules.digest, profile), threshold, options, now)
+                    _fuse(
+                        each,
+                        list(samples),
+                        *own,
+                        (modules.digest, profile),
+                        threshold,
+                        options,
+                        now,
+                    )
         except ModulesError as error:
             for each in group:
                 each.new, each.refusal, each.posteriors = each.old, (str(error), error.code), None
@@ -76,7 +85,9 @@ def _fresh_samples(each: PendingRecord, options: Options) -> dict[bytes, Array]:
         for sample in samples:
             if outdated or replaced_token(sample.digest) in old.replaced:
                 sample.template, sample.refusal = None, REFUSALS["replaced"]
-    return {s.digest: s.template for s in samples if s.template is not None and s.digest not in known}
+    return {
+        s.digest: s.template for s in samples if s.template is not None and s.digest not in known
+    }
 
 
 def _protected(
@@ -90,7 +101,9 @@ def _protected(
     return np.asarray(protect_rows(modules, marked, profile)), values[:, :0]
 
 
-def _on_new_terms(modules: ModuleSet, old: Record, profile: Profile, last_day: int | None) -> Record:
+def _on_new_terms(
+    modules: ModuleSet, old: Record, profile: Profile, last_day: int | None
+) -> Record:
     record = tightened(modules, old, profile)
     if last_day is None or last_day == record.last_day:
         return record
@@ -110,7 +123,14 @@ def _fuse(
     record, request = each.new, each.request
     stored = np.asarray(record.template) * record.weight if record and not options.replace else None
     vouched = [digest in request.vouched for digest in digests] if request.vouched else None
-    refusals: list[Refusal | None] = admit(templates, stored, threshold, vouched)
+    # The gallery that they are moved from has since given this id another face.
+    swapping = bool(
+        vouched
+        and stored is not None
+        and _has_other_face(each, templates[vouched], stored, threshold)
+    )
+    stored = None if swapping else stored
+    refusals = admit(templates, stored, threshold, vouched)
     each.outcomes = dict(zip(digests, refusals, strict=True))
     taken = tuple(digest for digest, refusal in each.outcomes.items() if refusal is None)
     if record and options.replace and set(taken) == set(record.digests):
@@ -139,7 +159,17 @@ def _fuse(
     new = each.new = replace(record, template=fused, weight=weight, updated=now)
     dropped = set(record.digests) - set(taken) if options.replace else set()
     replaced = {*record.replaced, *map(replaced_token, dropped)} - set(map(replaced_token, taken))
-    new.digests, new.replaced = taken if options.replace else record.digests + taken, tuple(sorted(replaced))
+    new.digests, new.replaced = (
+        taken if stored is None else record.digests + taken,
+        tuple(sorted(replaced)),
+    )
     new.edition += options.replace
-    if options.replace or len(taken) >= len(record.digests):  # half of it is no longer balanced
+    if stored is None or len(taken) >= len(record.digests):  # half of it is no longer balanced
         new.batch = 0
+
+
+def _has_other_face(each: PendingRecord, vouched: Matrix, stored: Array, threshold: float) -> bool:
+    old, request = each.old, each.request
+    if not (old and request.identity and len(vouched)) or old.edition > request.identity.edition:
+        return False
+    return not set(old.digests) & set(request.vouched) and all(admit(vouched, stored, threshold))

@@ -1,25 +1,26 @@
-"""The gallery as users see it."""
+"""The gallery as users see it. Each method checks its arguments, and hands the work on."""
 
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from aspecd_fr.batching import chunks
 from aspecd_fr.errors import InputError, PhotoError, SecretKeyError
 from aspecd_fr.files import StrPath, path_of
-from aspecd_fr.gallery import applications, copying, corrections, erasure_lists, opening
-from aspecd_fr.gallery.applications import Application, Preparer
-from aspecd_fr.gallery.calibration import Calibration
+from aspecd_fr.gallery import copying, corrections, erasure, erasure_lists, opening, overview
 from aspecd_fr.gallery.consent import asked_profile
-from aspecd_fr.gallery.enrolment import Report, Run
+from aspecd_fr.gallery.enrolment import Report, enrol
+from aspecd_fr.gallery.fusion import Options
 from aspecd_fr.gallery.matching import Matcher, checked_search
-from aspecd_fr.gallery.overview import overview, protection
+from aspecd_fr.gallery.opening import OpenGallery
 from aspecd_fr.gallery.reenrolment import reenrol
+from aspecd_fr.gallery.requests import Analyse, checked_templates, photo_requests, row_requests
+from aspecd_fr.gallery.restoring import restore_to
 from aspecd_fr.gallery.results import (
     Duplicate,
     Enrolment,
@@ -31,24 +32,48 @@ from aspecd_fr.gallery.results import (
     Verification,
 )
 from aspecd_fr.names import Suppress, person_name
-from aspecd_fr.protection.checking import checked_rows
-from aspecd_fr.protection.keys import find_key
+from aspecd_fr.progress import say
+from aspecd_fr.protection.keys import find_key, find_or_make_key
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.stores.places import open_store
 from aspecd_fr.stores.records import Person
-from aspecd_fr.templates import Array
+from aspecd_fr.templates import Protected
 from aspecd_fr.thresholds.rates import SEARCH_FMR, checked_rate
 
 if TYPE_CHECKING:
-    from aspecd_fr.faces.engine import Analysis, Engine
+    from aspecd_fr.faces.engine import Analysis, Job
     from aspecd_fr.faces.photos import Photo
 
 
 class Gallery:
-    """People and their protected templates, in a file or at a `postgresql://` URL.
+    """People and their protected templates. Threads and processes can share one.
 
-    A gallery that is not there is made, unless `create` is false. One that is there supplies its
-    own method, modules, privacy and recogniser. Threads and processes can share it.
+    A gallery that is there already supplies its own method, modules, privacy and recogniser, and
+    refuses an argument that conflicts with them. A sealed one opens without its key, but then only
+    `len`, `info`, `protection` and `copy_to` work. Any method raises `GalleryError` if the gallery
+    is damaged or cannot be reached, and `SecretKeyError` if it needs a key that was not given.
+
+    Args:
+        place: A file, or a `postgresql://` URL.
+        method: `transport` (the default), `aspecd`, or a plugin's.
+        modules: Modules that `train` made, or a saved protector. The default is the shipped ones.
+        privacy: `light`, `standard` (the default) or `strong`.
+        key: The key file. A new gallery is sealed with it, and the file is made if it is not
+            there. The default is the file in `ASPECD_FR_KEY`, if that is set.
+        pack: The InsightFace pack, by name or folder. The default is `buffalo_sc`.
+        device: `auto`, `cpu`, or `cuda`, which fails rather than fall back to the CPU.
+        create: Whether to make the gallery if it is not there.
+
+    Raises:
+        GalleryError: The gallery is missing or damaged, or conflicts with an argument.
+        ModulesError: There are no modules for this recogniser.
+        SecretKeyError: The key is unreadable, or is not this gallery's.
+
+    Example:
+        >>> with aspecd_fr.Gallery("site.gallery", key="keys/site.key") as site:
+        ...     _ = site.enroll("e017", "photos/e017/a.jpg")
+        ...     site.search("door.jpg")[0].person
+        'e017'
     """
 
     def __init__(
@@ -63,31 +88,30 @@ class Gallery:
         device: str = "auto",
         create: bool = True,
     ) -> None:
-        self._store = open_store(place)
+        self._store, self._pack, self._device = open_store(place), pack, device
+        self._key_error: SecretKeyError | None = None
         try:
             if self._store.format():
                 self._store.check()
             elif create:
-                opening.create(
-                    self._store, opening.new_modules(method, modules, privacy, key, pack)
-                )
-            self._opened = opening.open_gallery(self._store)
-            opening.check_options(self._opened, method, modules, privacy, pack)
-            self._key_fault: SecretKeyError | None = None
+                opening.check_places(place, key)
+                new = opening.new_modules(method, modules, privacy, key, pack)
+                opening.create(self._store, new, find_or_make_key(key) or new.key)
+            self._header = opening.read_header(self._store)
+            opening.check_options(self._header, method, modules, privacy, pack)
             try:
-                self._opened = self._opened.unlocked(find_key(key))
-                self._opened.modules.require_key()
+                secret = find_key(key) or (modules.key if isinstance(modules, ModuleSet) else None)
+                self._parts: OpenGallery | None = self._header.open(secret)
+                self._parts.modules.require_key()
             except SecretKeyError as error:
                 if key is not None:
                     raise
-                self._key_fault = error  # people can be listed and erased without the key
+                self._key_error = error  # raised by the first call that needs the key
+                self._parts = None if self._header.seal else self._header.open(None)
         except BaseException:
             self._store.close()
             raise
-        self.modules, self._register = self._opened.modules, self._opened.register
-        self._pack, self._device = pack, device
-        self._calibration = Calibration(self._register, self.modules)
-        self._matcher = Matcher(self._opened, self._calibration, device)
+        self.modules: ModuleSet = (self._parts or self._header).modules
 
     def __enter__(self) -> Self:
         return self
@@ -96,15 +120,20 @@ class Gallery:
         self.close()
 
     def __len__(self) -> int:
-        return sum(self._register.state().counts.values())
+        return (self._parts.register.state() if self._parts else self._header.outline()).everyone
 
     def __bool__(self) -> bool:
         return True
 
     def __contains__(self, person: str) -> bool:
-        return bool(self._register.find([person_name(person)]))
+        return bool(self._records.register.find([person_name(person)]))
 
     def close(self) -> None:
+        """Close its connections, as leaving a `with` block does. Every change is saved already.
+
+        Example:
+            >>> gallery.close()
+        """
         self._store.close()
 
     # Enrolling
@@ -118,12 +147,36 @@ class Gallery:
         face: int | None = None,
         expires: Expires = None,
         replace: bool = False,
+        again: bool = True,
     ) -> list[Enrolment]:
-        """Add photos of one person. A photo that cannot be used is skipped, with its reason."""
+        """Add photos of one person, who is enrolled if they are new.
+
+        Args:
+            person: Their id. An opaque one, such as a staff number, gives least away.
+            photos: One or several paths, encoded bytes, BGR arrays or PIL images.
+            suppress: The attributes to remove, such as `["age", "gender"]`. The default is
+                ethnicity and gender. Whatever was suppressed for them before stays so.
+            face: In a group photo, which face is theirs, counted from 1 at the left.
+            expires: The last day on which they may be named, or "never". None leaves it as it is.
+            replace: Whether these photos take the place of their earlier ones.
+            again: Whether to enrol them even if they were forgotten. Pass False in a loop over a
+                list that may be out of date, or use `enroll_many`.
+
+        Returns:
+            A result for each photo. One that cannot be used is skipped, with its reason.
+
+        Raises:
+            InputError: The id or the date is not valid.
+            ModulesError: The modules cannot suppress one of the attributes.
+
+        Example:
+            >>> [result.status for result in gallery.enroll("e017", ["door.jpg", b"junk"])]
+            ['enrolled', 'skipped']
+        """
         from aspecd_fr.faces.photos import as_photos
 
         entries = [Entry(person, photo, suppress, face, expires) for photo in as_photos(photos)]
-        return self.enroll_many(entries, replace=replace, again=True)
+        return self.enroll_many(entries, replace=replace, again=again)
 
     def enroll_many(
         self,
@@ -131,16 +184,38 @@ class Gallery:
         *,
         replace: bool = False,
         again: bool = False,
-        prepare: Preparer | None = None,
+        balance: bool | None = None,
         report: Report | None = None,
+        analyse: Analyse | None = None,
     ) -> list[Enrolment]:
-        """Add many people, but not those who were forgotten, unless `again`.
+        """Add photos of many people, on every core. Running it again enrols nothing twice.
 
-        With `replace`, the photos take the place of each person's earlier ones. `report` is called
-        with each result as soon as it is safely stored.
+        Args:
+            entries: The photos, each with its person and their consent.
+            replace: Whether each person's photos take the place of their earlier ones.
+            again: Whether to enrol ids that were forgotten or renamed, and photos that were
+                replaced. By default they are skipped, so that an old list brings nobody back.
+            balance: Whether to balance 100 or more newcomers together. The default is to do so
+                only in a sealed gallery, since whoever has the enrolled photos and can read the
+                templates learns more from balanced ones.
+            report: Called with each result, as soon as it is on disk.
+            analyse: Where the photos are embedded, if not here: see `aspecd_fr.cluster.on_ray`.
+
+        Returns:
+            A result for each photo, grouped by person.
+
+        Raises:
+            InputError: An id or a date is not valid. Nothing is enrolled.
+            ModulesError: The modules cannot suppress one of the attributes.
+
+        Example:
+            >>> entries = [aspecd_fr.Entry(p, f"photos/{p}/a.jpg") for p in ("e017", "e018")]
+            >>> [result.status for result in gallery.enroll_many(entries)]
+            ['unchanged', 'unchanged']
         """
-        gathered = applications.from_entries(self.modules, entries)
-        return self._run(replace, again, report).of_photos(gathered, prepare or self._prepare_here)
+        gallery, requests = self._templates, photo_requests(self.modules, entries)
+        options = Options(replace, again, self._balances(balance))
+        return enrol(gallery, self._matcher, requests, analyse or self._analyse, options, report)
 
     def enroll_templates(
         self,
@@ -148,187 +223,487 @@ class Gallery:
         templates: Any,
         suppress: Suppress | None = None,
         *,
-        expires: Expires = None,
+        consents: Iterable[Suppress | None] | None = None,
+        expires: Expires | Iterable[Expires] = None,
         replace: bool = False,
-        again: bool = False,
-    ) -> list[Enrolment]:
-        """Add embeddings, or faces, that an app already has: a person a row, and a result a row."""
-        rows = self._checked(templates)
-        columns = _names(people, len(rows)), [suppress] * len(rows), [expires] * len(rows)
-        gathered = applications.from_rows(self.modules, rows, *columns)
-        results = self._run(replace, again or len(gathered) == 1).of_rows(gathered, rows)
-        return sorted(results, key=lambda result: result.row or 0)
-
-    def stream_templates(
-        self,
-        people: str | Iterable[str],
-        templates: Any,
-        consents: Iterable[Suppress | None],
-        *,
-        expires: Iterable[Expires] | None = None,
-        replace: bool = False,
-        again: bool = False,
+        again: bool | None = None,
+        balance: bool | None = None,
         report: Report | None = None,
     ) -> list[Enrolment]:
-        """`enroll_many` for embeddings, with each row's own consent and expiry."""
-        rows = self._checked(templates)
-        expiries = itertools.repeat(None) if expires is None else expires
-        columns = _column(consents, len(rows)), _column(expiries, len(rows))
-        gathered = applications.from_rows(self.modules, rows, _names(people, len(rows)), *columns)
-        return self._run(replace, again, report).of_rows(gathered, rows)
+        """Add embeddings that an app already has. Rows of one person are fused.
+
+        Args:
+            people: An id for each row, or one id for all of them.
+            templates: An array with a row each, or InsightFace's `Face` objects. They may be raw,
+                or protected by the gallery's modules.
+            suppress: The attributes to remove. The default is ethnicity and gender.
+            consents: Each row's own attributes to remove; `suppress` serves where one is None.
+            expires: The last day on which they may be named: one for all rows, or one for each.
+            replace: Whether each person's rows take the place of their earlier photos.
+            again: Whether to enrol ids that were forgotten or renamed. The default is to do so if
+                `people` is a single id, as `enroll` does, and not if it is a list.
+            balance: As in `enroll_many`.
+            report: Called with each result, as soon as it is on disk.
+
+        Returns:
+            A result for each row, in order.
+
+        Raises:
+            InputError: A row is not a template of the gallery's recogniser, an id or a date is not
+                valid, or the counts differ. Nothing is enrolled.
+
+        Example:
+            >>> gallery.enroll_templates("v203", np.load("raw.npy")[0], "age")[0].status
+            'enrolled'
+        """
+        gallery = self._templates
+        rows = checked_templates(templates, self.modules, gallery.key)
+        own = [None] * len(rows) if consents is None else consents
+        requests = row_requests(
+            self.modules,
+            rows,
+            _names(people, len(rows)),
+            [suppress if asked is None else asked for asked in own],
+            list(expires) if _is_column(expires) else [expires] * len(rows),  # type: ignore[arg-type, list-item]
+        )
+        options = Options(
+            replace,
+            not _is_column(people) if again is None else again,
+            self._balances(balance),
+            (rows.modules, rows.suppress) if isinstance(rows, Protected) else None,
+        )
+        results = enrol(gallery, self._matcher, requests, rows, options, report)
+        return sorted(results, key=lambda result: result.row or 0)
 
     def reenroll(
-        self, old: "Gallery", entries: Iterable[Entry], *, report: Report | None = None
+        self,
+        old: "Gallery",
+        entries: Iterable[Entry],
+        *,
+        balance: bool | None = None,
+        report: Report | None = None,
     ) -> list[Enrolment]:
-        """Enrol the people of `old` here, from their photos and with their consent and dates."""
-        return reenrol(old._opened, self._run(False, False, report), entries, self._prepare_here)
+        """Move another gallery's people to this one's modules, from their photos.
+
+        Each keeps their profile, uid and dates, and the erasure log comes along. Running it again
+        resumes, and applies what has been erased, replaced, renamed or tightened in `old` since.
+
+        Args:
+            old: The gallery that says who is enrolled, opened with its key if it has one.
+            entries: Their photos. Those of people who are not in `old` are skipped.
+            balance: As in `enroll_many`.
+            report: Called with each result, as soon as it is on disk.
+
+        Returns:
+            A result for each photo, and a skipped one for each person who could not be moved.
+
+        Raises:
+            SecretKeyError: `old` has a key, and this gallery has none.
+            GalleryError: This gallery is `old`, or a copy of it.
+
+        Example:
+            >>> entries = [aspecd_fr.Entry(p, f"photos/{p}/a.jpg") for p in ("e017", "e018")]
+            >>> with aspecd_fr.Gallery("new.gallery", privacy="light") as new:
+            ...     [result.status for result in new.reenroll(gallery, entries)]
+            ['enrolled', 'enrolled']
+        """
+        # A key in the environment is meant for the new gallery, if the old one has none.
+        source = old._templates if old.modules.lock else old._records
+        gallery, balances = self._templates, self._balances(balance)
+        return reenrol(source, gallery, self._matcher, entries, self._analyse, balances, report)
 
     # Matching
 
     def load(self) -> None:
-        """Read the index now, so that the first search does not have to."""
-        self._require_key()
+        """Read the search index now, so that the first search does not have to.
+
+        Example:
+            >>> gallery.load()
+        """
         self._matcher.refreshed()
 
     def search(
         self, photos: "Photo | Iterable[Photo]", top: int = 5, *, fmr: float | None = None
     ) -> list[Match]:
-        """A result a face. A photo with no face, or an unreadable one, gives one with a reason."""
+        """Name every face in photos. Two faces of a photo share a name only if nobody else fits.
+
+        Args:
+            photos: One or several paths, encoded bytes, BGR arrays or PIL images.
+            top: How many candidates to give for each face, up to 1,000.
+            fmr: The share of searches for strangers that may name someone. The default is 1e-3.
+
+        Returns:
+            A result for each face. An unreadable photo, or one with no face, gives a single result
+            with a `reason`.
+
+        Raises:
+            InputError: `top` or `fmr` is out of range.
+
+        Example:
+            >>> [match.person for match in gallery.search("door.jpg")]
+            ['e017']
+        """
         return list(itertools.chain.from_iterable(self.search_many(photos, top, fmr=fmr)))
 
     def search_many(
         self, photos: "Photo | Iterable[Photo]", top: int = 5, *, fmr: float | None = None
     ) -> Iterator[list[Match]]:
-        """`search` as you iterate: a list a photo."""
+        """As `search`, for a long or endless run of photos, such as a video's frames.
+
+        Args:
+            photos: Any iterable of photos. Only a few are in memory at a time.
+            top: As in `search`.
+            fmr: As in `search`.
+
+        Yields:
+            For each photo in turn, the list of its faces' results.
+
+        Example:
+            >>> [len(matches) for matches in gallery.search_many(["door.jpg", "door.jpg"])]
+            [1, 1]
+        """
         from aspecd_fr.faces.engine import Job
         from aspecd_fr.faces.photos import as_photos
 
-        options = checked_search(top, fmr)
+        options, matcher = checked_search(top, fmr), self._matcher
         ahead, behind = itertools.tee(as_photos(photos))
-        analyses = self._engine().analyse(Job(photo, every_face=True) for photo in ahead)
+        analyses = self._analyse(Job(photo, every_face=True) for photo in ahead)
         for name, analysis in zip(map(path_of, behind), analyses, strict=True):
-            (matches,) = self._matcher.search_photos([analysis], *options)
+            (matches,) = matcher.search_photos([analysis], *options)
             yield [replace(match, photo=name) for match in matches]
-
-    def match_faces(
-        self, analyses: Sequence["Analysis"], top: int = 5, *, fmr: float | None = None
-    ) -> list[list[Match]]:
-        self._require_key()
-        return self._matcher.search_photos(analyses, *checked_search(top, fmr))
 
     def search_templates(
         self, templates: Any, top: int = 5, *, fmr: float | None = None
     ) -> list[Match]:
-        """A result a row. Raw embeddings and those of a protected app are both understood."""
-        return list(self.stream_matches(templates, top, fmr=fmr))
+        """Name embeddings that an app has made.
 
-    def stream_matches(
-        self, templates: Any, top: int = 5, *, fmr: float | None = None
-    ) -> Iterator[Match]:
-        """`search_templates` as you iterate."""
-        options, rows = checked_search(top, fmr), self._checked(templates)
-        for part in chunks(len(rows), 256):
-            for row, match in enumerate(self._matcher.search(rows[part], *options), part.start):
-                yield replace(match, row=row)
+        Args:
+            templates: An array with a row each, or InsightFace's `Face` objects. They may be raw,
+                or protected by the gallery's modules.
+            top: As in `search`.
+            fmr: As in `search`.
+
+        Returns:
+            A result for each row, in order.
+
+        Raises:
+            InputError: A row is not a template of the gallery's recogniser.
+
+        Example:
+            >>> gallery.search_templates(np.load("raw.npy")[:2])[1].row
+            1
+        """
+        options, key = checked_search(top, fmr), self._templates.key
+        return self._matcher.search_rows(checked_templates(templates, self.modules, key), *options)
 
     def verify(
         self, person: str, photo: "Photo", *, face: int | None = None, fmr: float | None = None
     ) -> Verification:
-        """Is this that person? Raises `PhotoError` if the photo has no face to compare."""
+        """Check whether a photo shows an enrolled person.
+
+        Args:
+            person: The id given at enrolment.
+            photo: A path, encoded bytes, a BGR array or a PIL image.
+            face: In a group photo, which face to check, counted from 1 at the left.
+            fmr: The false match rate to accept. The default is 1e-4.
+
+        Returns:
+            The cosine `score`, the `threshold` for this face, and `match`.
+
+        Raises:
+            PhotoError: The photo has no usable face.
+            InputError: The person is not enrolled, or their last day has passed.
+
+        Example:
+            >>> gallery.verify("e017", "door.jpg").match
+            True
+        """
         from aspecd_fr.faces.engine import Job
 
-        (analysis,) = self._engine().analyse([Job(photo, face)])
-        record = corrections.enrolled(self._opened, person)
+        matcher, (analysis,) = self._matcher, self._analyse([Job(photo, face)])
+        record = corrections.enrolled(self._records, person)
         if record.about.expired:
             raise InputError(f"{record.name} expired on {record.about.expires}", "expired")
         if analysis.reason:
             raise PhotoError(f"{path_of(photo) or 'the photo'}: {analysis.reason}", analysis.code)
-        score, threshold = self._matcher.verify(record, analysis.faces[0].template[None], fmr)
+        score, threshold = matcher.verify(record, analysis.faces[0].template[None], fmr)
         return Verification(record.name, path_of(photo), score, threshold, score >= threshold)
 
     def duplicates(self, *, fmr: float | None = None) -> list[Duplicate]:
-        """Pairs of records that a search would take for one person, the likeliest first."""
-        self._require_key()
+        """Find records that seem to be of one person. The time grows with the gallery squared.
+
+        Args:
+            fmr: As in `search`.
+
+        Returns:
+            The pairs that a search would take for one person, the likeliest first.
+
+        Example:
+            >>> gallery.duplicates()
+            []
+        """
         return self._matcher.duplicates(checked_rate(fmr, SEARCH_FMR))
 
     # Correcting and erasing
 
     def tighten(self, people: str | Iterable[str], suppress: Suppress) -> list[Person]:
-        """Suppress more for these people, without their photos. Returns those who are enrolled."""
-        self._require_key()
+        """Suppress more for these people, without their photos. No weaker template stays behind.
+
+        Args:
+            people: One id, or several.
+            suppress: The attributes to remove as well.
+
+        Returns:
+            Those of them who are enrolled, with their new profiles.
+
+        Raises:
+            ModulesError: The modules cannot suppress an attribute, or the method cannot tighten.
+
+        Example:
+            >>> gallery.tighten("e017", "age")[0].suppress
+            ('age', 'ethnicity', 'gender')
+        """
         asked = asked_profile(self.modules, suppress)
-        result = corrections.tighten(self._opened, _names(people, 1), asked)
-        self._calibration.save()
-        return result
+        return corrections.tighten(self._templates, _names(people, 1), asked)
 
     def rename(self, old: str, new: str) -> Person:
-        return corrections.rename(self._opened, old, new)
+        """Correct a person's id. A list that still has the old one no longer enrols it.
+
+        Args:
+            old: The id that they have.
+            new: The id that they are to have.
+
+        Returns:
+            The person, under the new id.
+
+        Raises:
+            InputError: `old` is not enrolled, or `new` is.
+
+        Example:
+            >>> gallery.rename("e018", "e081").person
+            'e081'
+        """
+        return corrections.rename(self._records, old, new)
 
     def merge(self, keep: str, other: str) -> Person:
-        """Make two records of one person one, under the name `keep`."""
-        self._require_key()
-        return corrections.merge(self._opened, keep, other)
+        """Make two records of one person one, with the stricter profile and the earlier dates.
+
+        Args:
+            keep: The id that stays.
+            other: The id that goes.
+
+        Returns:
+            The person, with the photos of both records.
+
+        Raises:
+            InputError: Either is not enrolled, or they are plainly two people.
+
+        Example:
+            >>> _ = gallery.enroll("visitor", "door.jpg")
+            >>> gallery.merge("e017", "visitor").photos
+            3
+        """
+        return corrections.merge(self._templates, keep, other)
 
     def forget(self, *people: str) -> list[str]:
-        """Erase these people. Returns those who were enrolled."""
-        erased = corrections.forget(self._opened, people)
-        self._calibration.save()
-        return erased
+        """Erase people. No list and no restore brings them back.
+
+        Args:
+            people: Their ids.
+
+        Returns:
+            Those who were erased. An id that is not enrolled is left out.
+
+        Raises:
+            GalleryError: With the code `not_erased_yet`, they are removed, but another program's
+                reading keeps their bytes on disk. Call it again to finish.
+
+        Example:
+            >>> gallery.forget("e018", "nobody")
+            ['e018']
+        """
+        return erasure.forget(self._records, people)
 
     def forget_expired(self, *, dry_run: bool = False) -> list[str]:
+        """Erase everyone whose last day has passed.
+
+        Args:
+            dry_run: Whether only to say who that is.
+
+        Returns:
+            Their ids.
+
+        Example:
+            >>> _ = gallery.enroll("e018", "photos/e018/a.jpg", expires="2020-01-31")
+            >>> gallery.forget_expired()
+            ['e018']
+        """
         names = [about.person for about in self.people() if about.expired]
-        return names if dry_run else corrections.forget(self._opened, names, only_expired=True)
+        return names if dry_run else erasure.forget(self._records, names, only_expired=True)
 
     def forget_not_in(
         self, people: Iterable[str], *, dry_run: bool = False, expect: int | None = None
     ) -> list[str]:
-        """Erase whoever is not in this list. For unusually many, `expect` must be their number."""
+        """Erase everyone who is not in a list, such as today's staff list.
+
+        Args:
+            people: The ids of those who stay.
+            dry_run: Whether only to say who would be erased.
+            expect: How many are to be erased. It is needed if that is more than half of the
+                gallery, or more than both ten people and a fifth of it.
+
+        Returns:
+            The ids of those who were erased.
+
+        Raises:
+            InputError: The list seems to be wrong or out of date. Nobody is erased.
+
+        Example:
+            >>> gallery.forget_not_in(["e017"])
+            ['e018']
+        """
         staying = set(map(person_name, _names(people, 1)))
-        leaving = [about for about in self.people() if about.person not in staying]
-        if dry_run:
-            return [about.person for about in leaving]
-        corrections.check_leavers(len(leaving), len(self), expect)
-        if expect is None:
-            corrections.check_renamed(self._opened, staying, leaving)
-        return self.forget(*(about.person for about in leaving))
+        return erasure.forget_not_in(self._records, staying, dry_run, expect)
 
     def receipt(self, person: str) -> Receipt:
-        """For someone who was forgotten."""
-        return corrections.receipt(self._opened, person)
+        """Give the record of a person's erasure.
+
+        Args:
+            person: The id that they had.
+
+        Returns:
+            When they were erased, and the erasure's token.
+
+        Raises:
+            InputError: No erasure of this id is remembered.
+
+        Example:
+            >>> _ = gallery.forget("e018")
+            >>> gallery.receipt("e018").person
+            'e018'
+        """
+        return erasure.receipt(self._records, person)
 
     def erasures(self) -> dict[str, Any]:
-        """What is remembered of erasures and tightenings, ready for JSON. It names nobody."""
-        return erasure_lists.as_json(self._opened.ledger)
+        """Give the erasure log, which names nobody.
+
+        Returns:
+            What `export_erasures` writes. Its list `erasures` has an entry for each name and each
+            uid that was forgotten, renamed or changed.
+
+        Example:
+            >>> _ = gallery.forget("e018")
+            >>> {entry["kind"] for entry in gallery.erasures()["erasures"]}
+            {'forgotten'}
+        """
+        return erasure_lists.as_json(self._records.history.log)
 
     def export_erasures(self, path: StrPath) -> None:
-        """Write `erasures` to a file, for restoring a backup should this gallery be lost."""
-        erasure_lists.save(self._opened.ledger, path)
+        """Write the erasure log to a file, which `aspecd_fr.restore` needs if the gallery is lost.
+
+        Args:
+            path: A new file, or an earlier export of this gallery.
+
+        Raises:
+            InputError: Some other file is there.
+
+        Example:
+            >>> gallery.export_erasures("erasures.json")
+        """
+        erasure_lists.save(self._records.history.log, path)
 
     def purge_erasures(self, before: date | None = None) -> int:
-        """Stop remembering them, or those before a day. Returns how many marks have gone."""
+        """Stop remembering erasures. An older backup or list can then bring those people back.
+
+        Args:
+            before: If given, only entries from before this day go.
+
+        Returns:
+            How many entries have gone.
+
+        Example:
+            >>> _ = gallery.forget("e018")
+            >>> gallery.purge_erasures()
+            2
+        """
         start = datetime(before.year, before.month, before.day).timestamp() if before else math.inf
-        return self._opened.ledger.purge(start)
+        with self._records.register.writing():
+            return self._records.history.log.purge(start)
 
     # Looking, copying and restoring
 
     def people(self) -> Iterator[Person]:
-        """In the order of enrolment."""
-        return (record.about for page in self._register.pages() for record in page)
+        """List who is enrolled.
+
+        Yields:
+            Each person, in the order of enrolment.
+
+        Example:
+            >>> [about.person for about in gallery.people()]
+            ['e017', 'e018']
+        """
+        return (record.about for record in self._records.register.records())
 
     def page(self, start: int = 0, limit: int = 100) -> tuple[list[Person], int | None]:
-        """Some of `people`, and the `start` of the next page if there is one."""
+        """List some of `people`.
+
+        Args:
+            start: 0, or the number that the page before gave.
+            limit: The most people to give.
+
+        Returns:
+            The people, and the `start` of the next page, or None after the last.
+
+        Raises:
+            InputError: `start` is negative, or `limit` is less than 1.
+
+        Example:
+            >>> people, following = gallery.page(limit=1)
+            >>> people[0].person, gallery.page(following)[0][0].person
+            ('e017', 'e018')
+        """
         if start < 0 or limit < 1:
             raise InputError("a page starts at 0 or later, and has a limit of 1 or more")
-        records = itertools.chain.from_iterable(self._register.pages(start))
+        records = itertools.chain.from_iterable(self._records.register.pages(start))
         found = [record.about for record in itertools.islice(records, limit)]
         return found, next((record.number for record in records), None)
 
     def person(self, person: str) -> Person:
-        return corrections.enrolled(self._opened, person).about
+        """Look one person up.
+
+        Args:
+            person: Their id.
+
+        Returns:
+            Their profile, their dates and their number of photos.
+
+        Raises:
+            InputError: They are not enrolled.
+
+        Example:
+            >>> gallery.person("e017").photos
+            2
+        """
+        return corrections.enrolled(self._records, person).about
 
     def export(self, person: str) -> dict[str, Any]:
-        """All that the gallery holds about one person, ready for JSON."""
-        record = corrections.enrolled(self._opened, person)
+        """Give all that the gallery holds about one person, for a request to see their data.
+
+        Args:
+            person: Their id.
+
+        Returns:
+            The fields of `Person`, their protected `template`, its `method` and `recogniser`, and
+            the size of the `batch` that it was balanced in, or 0. It is ready for JSON.
+
+        Raises:
+            InputError: They are not enrolled.
+
+        Example:
+            >>> len(gallery.export("e017")["template"])
+            512
+        """
+        record = corrections.enrolled(self._records, person)
         return record.about.to_json() | {
             "method": self.modules.method,
             "recogniser": self.modules.recogniser.name,
@@ -337,52 +712,122 @@ class Gallery:
         }
 
     def info(self, fmr: float | None = None) -> dict[str, Any]:
-        """What the gallery was made with, and what a search of it can be expected to miss."""
-        return overview(self._opened, self._calibration, checked_rate(fmr, SEARCH_FMR))
+        """Say what the gallery was made with, and what a search of it can be expected to miss.
+
+        Args:
+            fmr: The false match rate to give thresholds for. The default is 1e-3 a search.
+
+        Returns:
+            What `aspecd-fr info --json` prints. Without its key, a sealed gallery gives no
+            `profiles`, and None for `balanced`.
+
+        Example:
+            >>> gallery.info()["people"], gallery.info()["privacy"]
+            (2, 'standard')
+        """
+        return overview.overview(self._header, self._parts, checked_rate(fmr, SEARCH_FMR))
 
     def protection(self) -> str:
-        """In a line, how well its people are protected, and what would do better."""
-        return protection(self.modules, self._register.state())
+        """Say how well the gallery's people are protected.
 
-    def copy_to(self, place: StrPath, *, new_key: StrPath | None = None) -> int:
-        """Copy the gallery, even while it is in use, to a new file or database."""
-        return copying.copy(self._opened, place, None if new_key is None else find_key(new_key))
+        Returns:
+            A few sentences, with the command that would do better if there is one.
+
+        Example:
+            >>> "sealed" in gallery.protection()
+            True
+        """
+        return overview.protection(self._header, self._parts)
+
+    def copy_to(
+        self, place: StrPath, *, new_key: StrPath | None = None, privacy: str | None = None
+    ) -> int:
+        """Copy the gallery, even while it is in use. The copy of a sealed gallery is sealed.
+
+        Args:
+            place: A new file, or the URL of a database that has no gallery.
+            new_key: Seal the copy with this key file, which is made if it is not there.
+            privacy: Move the copy to this stronger level. No photos are needed.
+
+        Returns:
+            How many people were copied.
+
+        Raises:
+            GalleryError: There is a gallery at `place` already.
+            SecretKeyError: `new_key` or `privacy` is given, and this gallery's own key was not.
+            InputError: `privacy` is weaker than the gallery's.
+
+        Example:
+            >>> gallery.copy_to("sealed.gallery", new_key="keys/new.key", privacy="strong")
+            2
+        """
+        if new_key is None and privacy in (None, self.modules.privacy):
+            if self._parts is None:
+                return copying.copy_without_key(self._header, place)
+            return copying.copy(self._parts, place, None, None)
+        source = self._templates if self.modules.lock else self._records
+        return copying.copy(source, place, new_key, privacy)
 
     def restore(self, backup: StrPath, erasures: StrPath | None = None) -> Restoration:
-        """Bring a backup of this gallery back, less what has been erased or tightened since."""
-        self._require_key()
-        return copying.restore_to(self._store, backup, erasures, self.modules.key)
+        """Bring a backup of this gallery back, under any clients that are running.
 
-    def _require_key(self) -> None:
-        if self._key_fault:
-            raise self._key_fault
+        Erasures, tightenings, expiry dates and replaced photos stay in force. Later enrolments,
+        renames and merges are undone. For a gallery that is lost, see `aspecd_fr.restore`.
 
-    def _checked(self, templates: Any) -> Array:
-        self._require_key()
-        return checked_rows(templates, self.modules)
+        Args:
+            backup: A copy that `copy_to` made.
+            erasures: An exported erasure log to apply as well.
 
-    def _run(self, replacing: bool, again: bool, report: Report | None = None) -> Run:
-        self._require_key()
-        return Run(self._opened, self._calibration, self._matcher, replacing, again, report)
+        Returns:
+            How many people are back, and what was left out or kept stricter.
 
-    def _engine(self) -> "Engine":
+        Raises:
+            GalleryError: The backup is damaged, or is of another gallery. Nothing is changed.
+
+        Example:
+            >>> _ = gallery.copy_to("monday.gallery")
+            >>> _ = gallery.forget("e018")
+            >>> gallery.restore("monday.gallery").erased
+            1
+        """
+        return restore_to(self._store, backup, erasures, self._templates.key)
+
+    def match_faces(
+        self, analyses: Sequence["Analysis"], top: int = 5, *, fmr: float | None = None
+    ) -> list[list[Match]]:
+        return self._matcher.search_photos(analyses, *checked_search(top, fmr))
+
+    @property
+    def _records(self) -> OpenGallery:
+        """For names and dates, which only sealing hides."""
+        return self._parts or self._templates
+
+    @property
+    def _templates(self) -> OpenGallery:
+        """For making or comparing templates, which needs the key of any gallery that has one."""
+        if self._key_error or not self._parts:
+            raise self._key_error or AssertionError
+        return self._parts
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self._templates, self._device)
+
+    def _balances(self, asked: bool | None) -> bool:
+        if asked and not self._header.seal:
+            say(overview.BALANCING_EXPOSES)
+        return bool(self._header.seal) if asked is None else asked
+
+    def _analyse(self, jobs: Iterable["Job"]) -> Iterator["Analysis"]:
         from aspecd_fr.faces.engine import load_engine_of
 
-        self._require_key()
-        what = f"the gallery {self._store.name} is"
-        return load_engine_of(self.modules.recogniser, self._pack, self._device, what)
+        what = f"{self._header.what} is"
+        return load_engine_of(self.modules.recogniser, self._pack, self._device, what).analyse(jobs)
 
-    def _prepare_here(
-        self, gathered: Iterable[Application], modules: ModuleSet, salt: bytes
-    ) -> Iterator[list[Application]]:
-        return applications.prepare_photos(gathered, self._engine(), salt)
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _names(people: str | Iterable[str], rows: int) -> list[str]:
-    return [people] * rows if isinstance(people, str) else list(people)
-
-
-def _column(values: Iterable[Any], rows: int) -> list[Any]:
-    """A value a row. Only `itertools.repeat` may go on for longer."""
-    endless = isinstance(values, itertools.repeat)
-    return list(itertools.islice(values, rows) if endless else values)
+    return list(people) if _is_column(people) else [people] * rows  # type: ignore[list-item]

@@ -79,7 +79,9 @@ class History:
             known = {uid: of_uids[uid] for uid in _uids(entry) if uid in of_uids}
             alive = {uid: own for uid, own in known.items() if own.kind != "forgotten"}
             terms = list(alive.values()) or [entry] * bool(entry.suppress and not entry.sequence)
-            waiting = self._on_terms(Identity(name, tuple(alive), (), 0, 0), terms) if terms else None
+            waiting = (
+                self._on_terms(Identity(name, tuple(alive), (), 0, 0), terms) if terms else None
+            )
             reason: str = "forgotten" if len(alive) < len(known) else entry.kind
             if waiting and (edition := max(own.edition for own in terms)):
                 waiting = replace(waiting, edition=edition)
@@ -107,9 +109,13 @@ class History:
             if any(entry.kind == "forgotten" for entry in entries):
                 verdicts.append(Verdict("forgotten", who))
             elif not records and (
-                doubt := self._may_be_erased(who, of_names.get(who.name), listed_is_live and not entries)
+                doubt := self._may_be_erased(
+                    who, of_names.get(who.name), listed_is_live and not entries
+                )
             ):
-                verdicts.append(Verdict("forgotten", who, f"{who.name} is taken as erased: {doubt}"))
+                verdicts.append(
+                    Verdict("forgotten", who, f"{who.name} is taken as erased: {doubt}")
+                )
             else:
                 verdicts.append(self._verdict(who, entries, records))
         return verdicts
@@ -184,7 +190,7 @@ class History:
 
         entries = {token: entry for token, entry in self.log.entries().items() if entry.uids}
         homes = {uid: names[uid] for own in entries.values() for uid in _uids(own) if uid in names}
-        tokens, moved = self.log.tokens(set(homes.values())), {}
+        tokens, moved = self.log.tokens(set(homes.values())), dict[bytes, str]()
         for token, entry in entries.items():
             if gone := [u for u in _uids(entry) if u in homes and homes[u] != tokens.get(token)]:
                 self.log.add({token: _released(entry, gone, "renamed")})
@@ -198,12 +204,16 @@ class History:
         # A listed record knows what format 1 never logged, and what has been purged.
         terms: Sequence[LogEntry | Identity] = entries or records or [who]
         now = self._on_terms(who, terms)
-        now = replace(now, suppress=union(self._modules, now.suppress, *(r.suppress for r in records)))
-        editions = [own.edition for own in (*entries, *(r for r in records if r.uids == who.uids))]
+        now = replace(
+            now, suppress=union(self._modules, now.suppress, *(r.suppress for r in records))
+        )
+        editions = [e.edition for e in entries] + [r.edition for r in records if r.uids == who.uids]
         if (edition := max(editions, default=0)) > who.edition:
             return Verdict("replaced", replace(now, edition=edition))
         if any(entry.expiry_in_doubt for entry in entries):
-            doubt = f"{who.name} was given two expiry dates in no known order; the earlier one holds"
+            doubt = (
+                f"{who.name} was given two expiry dates in no known order; the earlier one holds"
+            )
             return Verdict("current", now, doubt)
         return Verdict("current", now)
 
@@ -213,7 +223,7 @@ class History:
         return replace(who, suppress=suppress, last_day=min(own.last_day for own in terms))
 
     def _may_be_erased(self, who: Identity, of_name: LogEntry | None, unlogged: bool) -> str | None:
-        """For someone whose uid has no tombstone, because the gallery that erased did not know it."""
+        """For someone whose uid has no tombstone, since whoever erased may not have known it."""
         if unlogged and who.uids[0] == format_1_uid(self._salt, who.name, who.enrolled or 0):
             return "they have gone from the gallery, and release 0.1.0 logged no erasures"
         if of_name is None or of_name.kind != "forgotten":
@@ -228,7 +238,9 @@ class History:
 class _Edit:
     """Entries of some people, read once, changed in memory, and added to the log together."""
 
-    def __init__(self, log: ErasureLog, people: Sequence[Identity], names: Iterable[str] = ()) -> None:
+    def __init__(
+        self, log: ErasureLog, people: Sequence[Identity], names: Iterable[str] = ()
+    ) -> None:
         self._log, self._now = log, int(time.time())
         self._of_names = log.of_names([*(who.name for who in people), *names])
         self._of_uids = log.of_uids(uid for who in people for uid in who.uids)

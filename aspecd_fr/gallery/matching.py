@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aspecd_fr.batching import one_core
+from aspecd_fr.batching import chunks, one_core
 from aspecd_fr.errors import POOR_FACE, InputError, ModulesError, PhotoError
-from aspecd_fr.gallery.calibration import Calibration
 from aspecd_fr.gallery.consent import union
 from aspecd_fr.gallery.naming import Fits, assign_names
 from aspecd_fr.gallery.opening import OpenGallery
@@ -48,11 +47,12 @@ class Matcher:
         self._calibration = gallery.calibration
         self._index = Index(gallery.register, gallery.coder, device)
 
-    def search(self, probes: Array, top: int, fmr: float) -> list[Match]:
+    def search_rows(self, probes: Array, top: int, fmr: float) -> list[Match]:
         """A result for each probe, whatever the others show."""
         return [
-            _match(hits, top, next(iter(_fits(hits)), None))
-            for hits in self._hits(probes, top, fmr)
+            _match(hits, top, next(iter(_fits(hits)), None), row)
+            for part in chunks(len(probes), 256)
+            for row, hits in enumerate(self._hits(probes[part], top, fmr), part.start)
         ]
 
     def search_photos(
@@ -81,7 +81,9 @@ class Matcher:
     def verify(self, record: Record, probe: Array, fmr: float | None) -> tuple[float, float]:
         """The score of one probe against one person, and the threshold for it."""
         suppressed = marked_profile(probe, self._modules)
-        score = float(self._as_for(record.suppress, probe, suppressed)[0] @ np.asarray(record.template))
+        score = float(
+            self._as_for(record.suppress, probe, suppressed)[0] @ np.asarray(record.template)
+        )
         if (score_shift := float(score_shifts(self._modules, probe)[0])) > UNJUDGEABLE:
             raise PhotoError(TOO_POOR, POOR_FACE)
         threshold = self._modules.rates(record.suppress).to_verify(fmr, score_shift)
@@ -98,7 +100,9 @@ class Matcher:
         state, pairs = self.refreshed(), []
         for suppressed in dict.fromkeys(record.suppress for record in records):
             own = [record for record in records if record.suppress == suppressed]
-            probes = Protected.mark(np.array([r.template for r in own]), self._modules.digest, suppressed)
+            probes = Protected.mark(
+                np.array([r.template for r in own]), self._modules.digest, suppressed
+            )
             for profile in state.counts:
                 try:
                     protected = self._as_for(profile, probes, suppressed)
@@ -179,12 +183,13 @@ def _fits(hits: list[_Hit] | None) -> Fits:
     return {hit.person: hit.score for hit in hits or () if hit.score >= hit.threshold}
 
 
-def _match(hits: list[_Hit] | None, top: int, person: str | None) -> Match:
+def _match(hits: list[_Hit] | None, top: int, person: str | None, row: int | None = None) -> Match:
     if hits is None:
-        return Match(reason=TOO_POOR, code=POOR_FACE)
+        return Match(row=row, reason=TOO_POOR, code=POOR_FACE)
     # Someone who was tightened between two look-ups shows under both profiles.
     candidates = {hit.person: Candidate(hit.person, hit.score) for hit in hits}
     return Match(
+        row=row,
         person=person,
         candidates=tuple(candidates.values())[:top],
         threshold=hits[0].threshold if hits else None,

@@ -4,11 +4,17 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
-from aspecd_fr.errors import GalleryError, MissingGalleryError, ModulesError, SecretKeyError
-from aspecd_fr.files import StrPath, keyed_digest
+from aspecd_fr.errors import (
+    GalleryError,
+    InputError,
+    MissingGalleryError,
+    ModulesError,
+    SecretKeyError,
+)
+from aspecd_fr.files import StrPath, expand_user, keyed_digest
 from aspecd_fr.gallery.calibration import Calibration
 from aspecd_fr.gallery.history import History
 from aspecd_fr.packs import possible_recognisers
@@ -104,7 +110,7 @@ class Header:
         return settings
 
 
-def read_header(store: Store, unfinished: bool = False) -> Header:
+def read_header(store: Store) -> Header:
     version, shown = store.format(), Settings(store)
     if not version:
         raise MissingGalleryError(f"there is no gallery at {store.name}")
@@ -116,12 +122,12 @@ def read_header(store: Store, unfinished: bool = False) -> Header:
         )
     try:
         settings = format_1_settings(store) if version == 1 else shown
-        finished, content = settings["finished"], settings["modules"]
+        content = settings["modules"] if settings["finished"] == FINISHED else None
     except GalleryError:
         if store.format() == version:
             raise
-        return read_header(store, unfinished)  # another process has just migrated it
-    if finished != FINISHED and not unfinished:
+        return read_header(store)  # another process has just migrated it
+    if content is None:
         problem = f"the gallery {store.name} is a copy that was cut short; run the copy again"
         raise GalleryError(problem, "unfinished_copy")
     try:
@@ -146,6 +152,11 @@ def new_modules(
         found.require_key()
     found.require_safe()
     return found
+
+
+def check_places(place: StrPath, key: StrPath | None) -> None:
+    if key is not None and expand_user(key).resolve() == expand_user(place).resolve():
+        raise InputError("the key and the gallery must be two files")
 
 
 def create(store: Store, modules: ModuleSet, key: Key | None) -> None:

@@ -10,6 +10,10 @@ from aspecd_fr.protection.balancing import BATCH_PEOPLE, FEWEST_PEOPLE, can_bala
 from aspecd_fr.protection.module_set import LEAKS
 
 _SEALED = "The gallery is sealed: without its key, it shows only how many people there are."
+BALANCING_EXPOSES = (
+    "This gallery is not sealed, so balancing has a price: whoever has it and the enrolled photos "
+    "of some of its people can read the others' attributes better than if it were not balanced."
+)
 _EXPOSED = (
     "Seal this gallery: it is balanced, so whoever has it and the enrolled photos of some of its "
     "people can read the others' attributes better than if it were not."
@@ -22,7 +26,10 @@ def overview(header: Header, gallery: OpenGallery | None, fmr: float) -> dict[st
     state = gallery.register.state() if gallery else header.outline()
     for profile, people in state.counts.items():
         assert gallery
-        threshold, rates = gallery.calibration.to_search(profile, state, fmr), modules.rates(profile)
+        threshold, rates = (
+            gallery.calibration.to_search(profile, state, fmr),
+            modules.rates(profile),
+        )
         poor, clear = (rates.miss_rate(threshold, easiest) for easiest in (False, True))
         profiles.append(
             {
@@ -74,7 +81,9 @@ def protection(header: Header, gallery: OpenGallery | None) -> str:
         return f"{problem} To seal it, run: {_sealing_command(header)}"
     sentences = [_SEALED]
     if balanced:
-        who = "Everyone was" if balanced == people else f"{balanced:,} of the {people:,} people were"
+        who = (
+            "Everyone was" if balanced == people else f"{balanced:,} of the {people:,} people were"
+        )
         sentences.append(f"{who} balanced, which hides more from whoever has the key.")
     small = sum(n for size, n in state.batches.items() if size < min(people, BATCH_PEOPLE) / 2)
     if people >= FEWEST_PEOPLE and small > people / 10 and can_balance(header.modules):

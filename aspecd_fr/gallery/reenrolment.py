@@ -38,7 +38,8 @@ def reenrol(
 ) -> list[Enrolment]:
     if old.salt == new.salt:
         raise GalleryError("the new gallery must be neither the old one nor a copy of it")
-    check_keys(bool(old.key), bool(new.key))
+    if old.key and not new.key:
+        raise SecretKeyError("the old gallery has a key, so the new one needs one too", "no_key")
     results: list[Enrolment] = []
 
     def skip(photo: object, person: str, refusal: Refusal) -> None:
@@ -74,17 +75,12 @@ def reenrol(
     return results
 
 
-def check_keys(old_has_one: bool, new_has_one: bool) -> None:
-    if old_has_one and not new_has_one:
-        raise SecretKeyError("the old gallery has a key, so the new one needs a key too", "no_key")
-
-
 def _catch_up(old: OpenGallery, new: OpenGallery) -> tuple[dict[bytes, Identity], dict[bytes, str]]:
     """Apply what has happened in the old gallery to those who have been moved.
 
     Returns the old gallery's people by uid, and the name of each uid that the new one has.
     """
-    history, listed = new.history, {}
+    history, listed = new.history, dict[bytes, Identity]()
     for record in old.register.records():
         listed |= dict.fromkeys(record.uids, Identity.of(record))
     with new.register.writing():

@@ -4,7 +4,8 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from aspecd_fr.gallery.consent import asked_profile, last_day, union
 from aspecd_fr.gallery.history import Identity
 from aspecd_fr.gallery.results import Entry, Expires, Refusal
 from aspecd_fr.names import Profile, Suppress, person_name
-from aspecd_fr.protection.checking import marked_profile
+from aspecd_fr.protection.checking import checked_rows, keyless, marked_profile
+from aspecd_fr.protection.keys import Key
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.templates import Array
+from aspecd_fr.templates import Array, Protected
 
 if TYPE_CHECKING:
     from aspecd_fr.faces.engine import Analysis, Job
@@ -55,6 +57,18 @@ class Request:
     replaced: tuple[bytes, ...] = ()  # as in `Record`
 
 
+def checked_templates(templates: Any, modules: ModuleSet, key: Key | None) -> Array:
+    """Rows to enrol or search for. An app may have rotated them with a sealed gallery's key."""
+    try:
+        return checked_rows(templates, modules)
+    except InputError as error:
+        if key is None or modules.lock or error.code not in ("foreign_template", "other_modules"):
+            raise
+    rotating = _rotating(modules, key)
+    rows = checked_rows(templates, rotating)
+    return Protected.mark(keyless(rows, rotating), modules.digest, marked_profile(rows, rotating))
+
+
 def photo_requests(modules: ModuleSet, entries: Iterable[Entry]) -> list[Request]:
     people: dict[str, Request] = {}
     for entry in entries:
@@ -90,7 +104,9 @@ def row_requests(
     return list(people.values())
 
 
-def embed_photos(requests: Iterable[Request], salt: bytes, analyse: Analyse) -> Iterator[list[Request]]:
+def embed_photos(
+    requests: Iterable[Request], salt: bytes, analyse: Analyse
+) -> Iterator[list[Request]]:
     """Batches of whole people, often enough that an interruption loses little work."""
     from aspecd_fr.faces.engine import Job
 
@@ -122,6 +138,11 @@ def read_rows(requests: Iterable[Request], salt: bytes, rows: Array) -> Iterator
         for sample, row in zip(samples, values, strict=True):
             sample.digest, sample.template = keyed_digest(salt, row.data), row
         yield batch
+
+
+@lru_cache(maxsize=4)
+def _rotating(modules: ModuleSet, key: Key) -> ModuleSet:
+    return modules.locked(key)
 
 
 def _add(people: dict[str, Request], modules: ModuleSet, request: Request) -> None:

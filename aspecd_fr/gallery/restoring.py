@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from aspecd_fr.batching import batches
-from aspecd_fr.errors import GalleryError, InputError, ModulesError, SecretKeyError
+from aspecd_fr.errors import GalleryError, InputError, SecretKeyError
 from aspecd_fr.files import StrPath
 from aspecd_fr.gallery import erasure_lists
 from aspecd_fr.gallery.copying import converted, empty_like, unfinished_copy
@@ -61,12 +61,14 @@ def restore_to(
         header = read_header(backup_store)
         backup_store.check()
         # A gallery that has been sealed since can still take a backup from before.
-        from_before = not (header.seal or header.modules.lock) and _is_there(store)
+        is_there = _is_there(store)
+        from_before = is_there and not (header.seal or header.modules.lock)
         backup = header.open(None if from_before else key, migrate=False)
         backup.modules.require_key()  # people may have to be tightened
-        entries = {} if erasures is None else erasure_lists.load(erasures, backup, key)
+        owner = backup.history.log.owner
+        entries = {} if erasures is None else erasure_lists.load(erasures, owner, key)
         try:
-            if _is_there(store):
+            if is_there:
                 gallery = read_header(store).open(key)
                 store.check()
                 _check_origin(backup, gallery)
@@ -100,8 +102,6 @@ def _check_origin(backup: OpenGallery, gallery: OpenGallery) -> None:
     if backup.salt != gallery.salt:
         problem = f"{gallery.name} is not the gallery that {backup.name} is a backup of"
         raise GalleryError(problem, "other_gallery")
-    if (backup.sealed or backup.modules.lock) and not (gallery.sealed or gallery.modules.lock):
-        raise SecretKeyError(f"{backup.name} has a key, and {gallery.name} has none", "no_lock")
     if backup.sealed and not gallery.sealed:
         raise SecretKeyError(f"{backup.name} is sealed, and {gallery.name} is not", "no_lock")
 
@@ -127,7 +127,9 @@ def _bring_back(
         for page in track(backup.register.pages(), "restoring", blocks, "blocks"):
             records = converted(page, backup.modules, gallery.modules)
             verdicts = history.judge(list(map(Identity.of, records)), listed, is_live)
-            own = register.read(sorted({numbers[r.uids[0]] for r in records if r.uids[0] in numbers}))
+            own = register.read(
+                sorted({numbers[r.uids[0]] for r in records if r.uids[0] in numbers})
+            )
             present = {record.number: record for record in own}
             for record, verdict in zip(records, verdicts, strict=True):
                 now = present.get(numbers.get(record.uids[0]))
@@ -206,7 +208,9 @@ class _Restored:
             for who in dict.fromkeys(self._listed.values())
             if any(names.get(uid) != who.name for uid in who.uids)
         ]
-        waiting = {uid: v.identity.name for v in absent for uid in v.identity.uids if v.fate != "forgotten"}
+        waiting = {
+            uid: v.identity.name for v in absent for uid in v.identity.uids if v.fate != "forgotten"
+        }
         history.settle([*moved, *(v.identity for v in absent)], waiting | names)
         known = {uid for verdict in self._left_out for uid in verdict.identity.uids} | names.keys()
         gone = [v for v in absent if v.identity.uids[0] not in names]

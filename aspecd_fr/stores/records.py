@@ -113,7 +113,7 @@ def timestamp(seconds: int) -> str:
 
 def padded_size(templates: Matrix) -> int:
     """A sealed record's. It holds a name of 256 bytes and 38 photos, or 768 bytes and 6."""
-    return 2 * templates.shape[-1] + _ROOM
+    return 2 * int(templates.shape[-1]) + _ROOM
 
 
 def pack(record: Record, profile: int, template: bytes) -> bytes:

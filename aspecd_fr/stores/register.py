@@ -236,9 +236,15 @@ class Register:
         return self.store.numbers(sorted(set(map(self.envelope.bucket, names))))
 
     def _contents(self, numbers: Sequence[int]) -> dict[int, bytes]:
-        stored, contents, unwrap = self.store.records(numbers) if numbers else {}, {}, self.envelope.unwrap
+        stored, contents, unwrap = (
+            self.store.records(numbers) if numbers else {},
+            {},
+            self.envelope.unwrap,
+        )
         for number in numbers:
-            content = unwrap(stored.get(number), b"record", number) if isinstance(number, int) else None
+            content = (
+                unwrap(stored.get(number), b"record", number) if isinstance(number, int) else None
+            )
             if content is None:
                 raise self._damaged("a record is missing or was altered")
             if content:

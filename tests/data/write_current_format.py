@@ -17,12 +17,13 @@ data = Path(__file__).parent
 probes = json.loads((data / "format-1.json").read_text("utf-8"))["probes"]
 path = data / f"format-{FORMAT}.sqlite"
 path.unlink(missing_ok=True)
+key = Path(tempfile.mkdtemp(), "key")
 with (
     tempfile.TemporaryDirectory() as work,
     Gallery(shutil.copyfile(data / "format-1.sqlite", Path(work, "g"))) as first,
 ):
-    first.copy_to(path)
-with Gallery(path) as gallery:
+    first.copy_to(path, new_key=key)
+with Gallery(path, key=key) as gallery:
     gallery.rename("p 3", "p 3, under a name too long for the room that its record was given")
     gallery.tighten("Zoë", "gender")
     gallery.forget("NA")
@@ -31,6 +32,7 @@ with Gallery(path) as gallery:
     expected = {
         "people": [about.to_json() for about in gallery.people()],
         "erasures": gallery.erasures()["erasures"],
+        "key": key.read_text(),  # of made-up people, and of nothing else
         "probes": probes,
         "found": [match.person for match in matches],
         "scores": [match.candidates[0].score for match in matches],

@@ -207,7 +207,8 @@ class PostgresStore:
     def _refill(self, part: int) -> None:
         renamed = max(part, 0)  # the log keeps its name, so the first partition changes for it
         name = self._server.one(
-            "SELECT tablename::text FROM pg_tables WHERE schemaname = 'aspecd_fr' AND tablename ~ %s",
+            "SELECT tablename::text FROM pg_tables"
+            " WHERE schemaname = 'aspecd_fr' AND tablename ~ %s",
             f"^records_{renamed}(_[0-9a-f]+)?$",
         )
         tables = ["marks"] if part == _LOG else [name, f"codes_{part}"]

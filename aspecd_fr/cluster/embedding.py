@@ -4,6 +4,7 @@ Raw templates travel sealed to a key that only the caller holds, in memory, for 
 nothing that Ray stores or spills to disk can be read.
 """
 
+import itertools
 import logging
 import os
 import socket
@@ -17,74 +18,75 @@ import numpy as np
 import psutil
 from nacl.public import PrivateKey, PublicKey, SealedBox
 
+from aspecd_fr.batching import batches
 from aspecd_fr.errors import AspecdError, InputError
-from aspecd_fr.faces.engine import load_engine_of
+from aspecd_fr.faces.engine import Analysis, Face, Job, load_engine_of
 from aspecd_fr.files import StrPath, path_of
-from aspecd_fr.gallery.applications import Application, Preparer, Sample, prepare_photos
-from aspecd_fr.gallery.results import Entry
+from aspecd_fr.gallery.requests import Analyse
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.module_set import ModuleSet
 
 _PHOTOS_A_TASK, _TASKS_AN_ACTOR = (16, 128), 2
 _HEAD_PORT, _CLIENT_PORT = 6379, 10001
 
-Sealed = tuple[Sample, bytes]  # a sample without its template, and that template
+
+Sealed = tuple[Analysis, bytes]  # an analysis without its face, and that face's raw template
 
 
 class Embedder:
     def __init__(
-        self, recogniser: Recogniser, pack: StrPath | None, device: str, salt: bytes, public: bytes
+        self, recogniser: Recogniser, pack: StrPath | None, device: str, public: bytes
     ) -> None:
-        self._models, self._salt, self._public = (recogniser, pack, device), salt, public
+        self._models, self._public = (recogniser, pack, device), public
 
-    def embed(self, applications: list[Application]) -> list[Sealed]:
+    def embed(self, jobs: list[Job]) -> list[Sealed]:
         engine = load_engine_of(*self._models, "the gallery is")
         box = SealedBox(PublicKey(self._public))
-        workers = None if engine.runtime == "cuda" else 1
         return [
             (
-                replace(s, template=None),
-                b"" if s.template is None else box.encrypt(s.template.tobytes()),
+                replace(own, faces=[]),
+                box.encrypt(own.faces[0].template.tobytes()) if own.faces else b"",
             )
-            for batch in prepare_photos(applications, engine, self._salt, workers)
-            for application in batch
-            for s in application.samples
+            for own in engine.analyse(jobs, None if engine.runtime == "cuda" else 1)
         ]
 
 
-def on_ray(address: str, pack: StrPath | None = None, device: str = "auto") -> Preparer:
-    """For `Gallery.enroll_many(entries, prepare=...)`. Every node needs the pack and the photos."""
+def on_ray(
+    address: str, modules: ModuleSet, pack: StrPath | None = None, device: str = "auto"
+) -> Analyse:
+    """Embed photos on a Ray cluster. Every node needs the pack, and the photos at the same paths.
+
+    Args:
+        address: `ray://HEAD:10001`; or, from a node of the cluster, `HEAD:6379` or `auto`.
+        modules: The gallery's `modules`, which say what recogniser to run.
+        pack: The InsightFace pack, by name or folder.
+        device: `auto` uses the cluster's GPUs and CPUs, `cuda` only its GPUs, and `cpu` no GPU.
+
+    Returns:
+        What to pass to `Gallery.enroll_many` as `analyse`.
+
+    Raises:
+        AspecdError: The cluster cannot be reached.
+    """
     ray = _connect(address)
     folder = Path(pack).resolve() if pack and Path(pack).exists() else pack
 
-    def prepare(
-        applications: Iterable[Application], modules: ModuleSet, salt: bytes
-    ) -> Iterator[list[Application]]:
+    def analyse(jobs: Iterable[Job]) -> Iterator[Analysis]:
         shares = _gpus_of_actors(ray.cluster_resources(), device, address)
-        tasks, secret = list(_tasks(list(applications), len(shares)))[::-1], PrivateKey.generate()
+        photos, secret = list(map(_sendable, jobs)), PrivateKey.generate()
+        # Several tasks an actor, so that all of them end at about the same time.
+        size = int(np.clip(len(photos) // (8 * len(shares)), *_PHOTOS_A_TASK))
+        tasks = list(batches(photos, size))
         remote = ray.remote(max_restarts=3, max_task_retries=3)(Embedder)
         actors = [
             remote.options(num_cpus=1, num_gpus=gpus).remote(
-                modules.recogniser,
-                folder,
-                device if gpus else "cpu",
-                salt,
-                bytes(secret.public_key),
+                modules.recogniser, folder, device if gpus else "cpu", bytes(secret.public_key)
             )
             for gpus in shares[: len(tasks)]
         ]
-        # An actor's first tasks are empty, so no photo waits for a core that another job holds.
-        running: dict[Any, tuple[Any, list[Application]]] = {
-            actor.embed.remote([]): (actor, []) for actor in actors * _TASKS_AN_ACTOR
-        }
         try:
-            while tasks or any(task for _, task in running.values()):
-                (done,), _ = ray.wait(list(running))
-                (actor, task), sealed = running.pop(done), ray.get(done)
-                if tasks:
-                    following = tasks.pop()
-                    running[actor.embed.remote(list(map(_sendable, following)))] = actor, following
-                yield list(_opened(task, iter(sealed), SealedBox(secret)))
+            for results in _in_order(ray, actors, tasks):
+                yield from (_opened(result, SealedBox(secret)) for result in results)
         except ray.exceptions.RayError as error:
             problem = str(error).strip().splitlines()[-1]
             raise AspecdError(f"a Ray worker failed: {problem}", "worker_failed") from error
@@ -92,7 +94,22 @@ def on_ray(address: str, pack: StrPath | None = None, device: str = "auto") -> P
             for actor in actors:
                 ray.kill(actor)
 
-    return prepare
+    return analyse
+
+
+def _in_order(ray: Any, actors: list[Any], tasks: list[list[Job]]) -> Iterator[list[Sealed]]:
+    """Each task's results. An actor is given the next task whenever it has finished one."""
+    # An actor's first tasks are empty, so no photo waits for a core that another job holds.
+    running = {actor.embed.remote([]): (actor, -1) for actor in actors * _TASKS_AN_ACTOR}
+    waiting, finished = enumerate(tasks), {}
+    for wanted in range(len(tasks)):
+        while wanted not in finished:
+            (result,), _ = ray.wait(list(running))
+            actor, number = running.pop(result)
+            finished[number] = ray.get(result)
+            for following, task in itertools.islice(waiting, 1):
+                running[actor.embed.remote(task)] = actor, following
+        yield finished.pop(wanted)
 
 
 def _connect(address: str) -> Any:
@@ -143,34 +160,13 @@ def _gpus_of_actors(resources: dict[str, float], device: str, address: str) -> l
     return actors
 
 
-def _tasks(applications: list[Application], actors: int) -> Iterator[list[Application]]:
-    """Several an actor, so that all of them end at about the same time."""
-    total = sum(len(application.entries) for application in applications)
-    size = np.clip(total // (8 * actors), *_PHOTOS_A_TASK)
-    task, photos = [], 0
-    for application in applications:
-        task.append(application)
-        if (photos := photos + len(application.entries)) >= size:
-            yield task
-            task, photos = [], 0
-    if task:
-        yield task
+def _sendable(job: Job) -> Job:
+    if (path := path_of(job.photo)) is None:
+        raise InputError("on Ray, photos are paths that the workers can read")
+    return replace(job, photo=Path(path).absolute())
 
 
-def _sendable(application: Application) -> Application:
-    """A worker needs no name and no consent."""
-    entries = []
-    for entry in application.entries:
-        if (path := path_of(entry.photo)) is None:
-            raise InputError("on Ray, photos are paths that the workers can read")
-        entries.append(Entry("", Path(path).absolute(), face=entry.face))
-    return Application("", (), (), application.known, entries)
-
-
-def _opened(task: list[Application], sealed: Iterator[Sealed], box: Any) -> Iterator[Application]:
-    for application in task:
-        samples = []
-        for entry, (sample, template) in zip(application.entries, sealed, strict=False):
-            raw = np.frombuffer(box.decrypt(template), np.float32) if template else None
-            samples.append(replace(sample, photo=path_of(entry.photo), template=raw))
-        yield replace(application, samples=samples, entries=(), known=())
+def _opened(result: Sealed, box: Any) -> Analysis:
+    analysis, template = result
+    faces = [Face((), None, np.frombuffer(box.decrypt(template), np.float32))] if template else []
+    return replace(analysis, faces=faces)
