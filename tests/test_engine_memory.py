@@ -1,9 +1,14 @@
 """Running out of memory, and sharing a large model's weights."""
 
+import multiprocessing
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx.parser
 import pytest
 
+from aspecd_fr.faces import openvino_session
 from aspecd_fr.faces.engine import Engine, Job
 from aspecd_fr.faces.ort_session import ort_session
 from aspecd_fr.faces.runtime import open_session
@@ -46,3 +51,26 @@ def test_a_model_that_does_not_fit_is_not_called_damaged(pack, monkeypatch):
     monkeypatch.setattr("aspecd_fr.faces.runtime.ort_session", run_out_of_memory)
     with pytest.raises(MemoryError, match="w600k_mbf"):
         open_session(pack / "w600k_mbf.onnx", "onnxruntime")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_large_model_is_compiled_once_for_all_threads_and_works_after_a_fork(pack, monkeypatch):
+    pytest.importorskip("openvino")
+    crops = np.random.default_rng(0).random((8, 1, 3, 112, 112), np.float32)
+
+    def templates(session):
+        with ThreadPoolExecutor(4) as pool:
+            return np.stack(list(pool.map(lambda crop: session.run(None, {"x": crop})[0], crops)))
+
+    expected = templates(open_session(pack / "w600k_mbf.onnx", "openvino"))
+    monkeypatch.setattr(openvino_session, "_LARGE_MODEL_BYTES", 0)
+    session = open_session(pack / "w600k_mbf.onnx", "openvino")
+    compile_it, compiled = session._compiled, []
+    session._compiled = lambda *args: compiled.append(args) or compile_it(*args)
+    assert np.array_equal(templates(session), expected) and len(compiled) == 1
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(templates(session), expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

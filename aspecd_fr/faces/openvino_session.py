@@ -24,7 +24,7 @@ from aspecd_fr.templates import Array
 
 _AVX512 = 13  # as OpenCV numbers the features of a processor
 _LARGEST_FIXED_SIDE = 160
-_LARGE_MODEL_BYTES = 64 << 20
+_LARGE_MODEL_BYTES = 32 << 20
 _ANY_SIZE = (1, 3, -1, -1)
 _SETTINGS: dict[str, Any] = {
     "ENABLE_HYPER_THREADING": True,
@@ -45,6 +45,8 @@ def _openvino() -> Any:
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
+    # Its first use of NumPy deadlocks if two threads make it at once, so make it here.
+    openvino.Tensor(np.zeros(1, np.float32), shared_memory=True).data.copy()
     return openvino
 
 
