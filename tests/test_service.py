@@ -450,12 +450,18 @@ def test_it_follows_other_processes_and_a_kill_loses_nothing(place, people):
     assert [line["person"] for line in cli("list", place, "--json").lines] == ["Grace"]
 
 
-def test_a_keyed_gallery_needs_its_key_and_a_stop_finishes_the_work_in_hand(tmp_path, people):
+def test_a_sealed_gallery_needs_its_key_and_a_stop_finishes_the_work_in_hand(tmp_path, people):
     gallery, key, photo = tmp_path / "g", tmp_path / "key", (people / "p0/a.jpg").read_bytes()
-    for path in (key, tmp_path / "wrong"):
-        cli("keygen", path)
+    cli("keygen", tmp_path / "wrong")
     with served(gallery, "--key", key, "--privacy", "strong") as service:
         assert service("POST", "/verify", files={"first": photo, "second": photo}).json()["match"]
+        assert service.post("/people/Hopper/photos", people / "p1/a.jpg").ok
+        assert service("PATCH", "/people/Hopper", json={"person": "Lamarr", "suppress": "age"}).ok
+        assert service.post("/search", people / "p1/b.jpg").json()[0]["person"] == "Lamarr"
+        assert service.post("/people/Lamarr/verify", people / "p1/b.jpg").json()["match"]
+        assert service("GET", "/people").json()["people"][0]["person"] == "Lamarr"
+        assert not any(b"Lamarr" in file.read_bytes() for file in tmp_path.iterdir())
+        assert service("DELETE", "/people/Lamarr").json()["receipt"]
         with service.begin("/people/Ada/photos", len(photo)) as link:
             assert service("GET", "/health").ok
             service.process.terminate()
@@ -464,7 +470,7 @@ def test_a_keyed_gallery_needs_its_key_and_a_stop_finishes_the_work_in_hand(tmp_
             assert link.recv(12) == b"HTTP/1.1 200"
         assert service.process.wait(60) == 0
     with Gallery(gallery, key=key) as own:
-        assert "Ada" in own and own.info()["keyed"] and own.info()["privacy"] == "strong"
+        assert "Ada" in own and own.info()["sealed"] and own.info()["privacy"] == "strong"
     for words in ((), ("--key", tmp_path / "wrong")):
         process(*COMMAND, "serve", gallery, "--port", 0, *words, timeout=60).refused("key")
 
