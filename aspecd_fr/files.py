@@ -10,6 +10,7 @@ from pathlib import Path
 from aspecd_fr.errors import InputError
 
 StrPath = str | os.PathLike[str]
+_NO_HOME = Path("/")
 LONGEST_PATH = 1024  # longer text may be a photo in base64, which no message may hold
 
 
@@ -54,7 +55,7 @@ def user_home() -> Path:
     try:
         return Path.home()
     except RuntimeError:  # no HOME, and no entry in the password database
-        return Path("/")
+        return _NO_HOME
 
 
 def expand_user(path: StrPath) -> Path:

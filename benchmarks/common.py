@@ -18,13 +18,13 @@ def seconds(work):
 
 def run(*words):
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True)
-    if done.returncode not in (0, 1, 3):
+    if done.returncode not in (0, 1, 3) or "Traceback" in done.stderr:
         sys.exit(done.stderr)
     return done.stdout
 
 
 def alternate(runs, **works):
-    """Each one's median seconds. They take turns, so that the machine's moods hit all alike."""
+    """Each one's median seconds. They take turns, so that other load slows them all alike."""
     taken = [{name: seconds(work) for name, work in works.items()} for _ in range(runs)]
     return {name: statistics.median(one[name] for one in taken) for name in works}
 

@@ -47,5 +47,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     paths, count = sorted(args.folder.rglob("*.jpg")), args.processes or 1
     with multiprocessing.Pool(count) as pool:
-        shares = pool.map(partial(find_faces, args), [paths[n::count] for n in range(count)])
+        shares = pool.map(partial(find_faces, args), [paths[n::count] for n in range(count)], 1)
     print(json.dumps([box for share in shares for box in share]))

@@ -1,17 +1,24 @@
-"""Work on photos, beside InsightFace. Usage: photos.py FOLDER [PART...]
+"""Work on photos, timed beside InsightFace as whole processes.
 
-FOLDER has a subfolder of JPEG portraits for each person. The parts are enroll, phone, crowds,
-verify, app and memory, and each takes a minute or two.
+FOLDER has a subfolder of JPEG portraits for each person. Each part takes a minute or two.
 """
 
+import argparse
 import json
-import multiprocessing
-import os
+import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import cv2
+import numpy as np
 from common import COMMAND, alternate, peak_megabytes, run
+from resnet import write_resnet50
+
+import aspecd_fr
+from aspecd_fr.batching import cores
+from aspecd_fr.packs import model_files
 
 FIVE_LINES = """
 import sys, cv2
@@ -20,52 +27,46 @@ app = FaceAnalysis("buffalo_sc"); app.prepare(0)
 a, b = (app.get(cv2.imread(path), max_num=1)[0].normed_embedding for path in sys.argv[1:])
 print(a @ b)
 """
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)
+"""
+MAIN_FACE = "--size", 256, 256, "--most", 1
 CROWDS, CROWD, DETECTOR_SIDES = 16, 24, (1280, 1600, 1920, 2240, 2560)
 
 
-def tuned_worker(paths, size, most):
-    """The most that InsightFace's own settings give: one core, and no more detector than needed."""
-    import cv2
-    import onnxruntime
-    from insightface.app import FaceAnalysis
-
-    cv2.setNumThreads(1)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    app = FaceAnalysis("buffalo_sc", providers=["CPUExecutionProvider"], sess_options=options)
-    app.prepare(0, det_size=size)
-    return [[f.bbox.tolist() for f in app.get(cv2.imread(str(p)), max_num=most)] for p in paths]
+def ours(*words):
+    return run(*COMMAND, *words, "--device", args.device)
 
 
-def tuned(folder, width=256, height=256, most=1):
-    paths, cores = sorted(Path(folder).rglob("*.jpg")), os.cpu_count()
-    shares = [(paths[core::cores], (width, height), most) for core in range(cores)]
-    with multiprocessing.Pool(cores) as pool:
-        found = pool.starmap(tuned_worker, shares)
-    print(json.dumps([box for share in found for boxes in share for box in boxes]))
+def peer(folder, *options):
+    script = Path(__file__).with_name("peers.py")
+    return run(sys.executable, script, folder, "--device", args.device, *options)
+
+
+def tuned(folder, *options):
+    return peer(folder, "--processes", args.processes, *options)
+
+
+def compare(folder, **works):
+    count, taken = len(list(folder.rglob("*.jpg"))), alternate(args.runs, **works)
+    for name, own in taken.items():
+        ratio = "" if name == "ours" else f", {own / taken['ours']:.2f} times as long"
+        print(f"{count} photos, {name}: {own:.1f} s, {count / own:.1f} a second{ratio}")
 
 
 def enroll(folder, work):
-    def fresh():
-        return Path(tempfile.mkdtemp(dir=work), "g")
-
-    taken = alternate(
-        3,
-        tuned=lambda: run(sys.executable, __file__, folder, "tuned"),
-        command=lambda: run(*COMMAND, "enroll", fresh(), folder),
+    compare(
+        folder,
+        stock=partial(peer, folder),
+        tuned=partial(tuned, folder, *MAIN_FACE),
+        ours=lambda: ours("enroll", Path(tempfile.mkdtemp(dir=work), "g"), folder),
     )
-    report(len(list(folder.rglob("*.jpg"))), taken)
-
-
-def report(count, taken):
-    for name, own in taken.items():
-        print(f"{count} photos, {name}: {count / own:.1f}/s, {taken['tuned'] / own:.2f} x tuned")
 
 
 def phone(folder, work):
-    import cv2
-    import numpy as np
-
+    """Enrol 200 photos of 12 megapixels."""
     grain = np.random.default_rng(1).integers(0, 12, (3024, 4032, 3), dtype=np.uint8)
     for number, path in enumerate(sorted(folder.rglob("*.jpg"))[-200:]):
         wide = cv2.copyMakeBorder(cv2.imread(str(path)), 0, 0, 42, 42, cv2.BORDER_REFLECT_101)
@@ -79,11 +80,8 @@ def phone(folder, work):
 
 def crowds(folder, work):
     """Search 12-megapixel photos of 24 people, 30 to 110 pixels across the face."""
-    import cv2
-    import numpy as np
-
     people = sorted(path for path in folder.iterdir() if path.is_dir())[: CROWDS * CROWD // 4]
-    run(*COMMAND, "enroll", work / "g", *(next(person.glob("*.jpg")) for person in people))
+    ours("enroll", work / "g", *(next(person.glob("*.jpg")) for person in people))
     random, (width, height) = np.random.default_rng(0), (4032, 3024)
     middles = [(336 + 672 * (n % 6), 378 + 756 * (n // 6)) for n in range(CROWD)]
     (work / "crowds").mkdir()
@@ -101,30 +99,30 @@ def crowds(folder, work):
         return sum(a < x < c and b < y < d for a, b, c, d, *_ in boxes for x, y in middles)
 
     def search():
-        lines = run(*COMMAND, "search", work / "g", work / "crowds", "--json").splitlines()
+        lines = ours("search", work / "g", work / "crowds", "--json").splitlines()
         return subjects(filter(None, (json.loads(line)["box"] for line in lines)))
 
-    def peer(side):
+    def theirs(side):
         size = side, -(-side * height // width // 32) * 32
-        printed = run(sys.executable, __file__, work / "crowds", "tuned", *size, 0)
+        printed = tuned(work / "crowds", "--size", *size)
         return subjects(json.loads(printed.splitlines()[-1]))
 
     own = search()
     for side in DETECTOR_SIDES:  # the smallest that finds as many, to within one in a hundred
-        if (theirs := peer(side)) >= 0.99 * own:
+        if (found := theirs(side)) >= 0.99 * own:
             break
-    print(f"of {CROWDS * CROWD} faces, aspecd-fr finds {own}, and InsightFace at {side} {theirs}")
-    report(CROWDS, alternate(3, tuned=lambda: peer(side), command=search))
+    print(f"of {CROWDS * CROWD} faces, aspecd-fr finds {own}, and InsightFace at {side} {found}")
+    compare(work / "crowds", tuned=partial(theirs, side), ours=search)
 
 
 def verify(folder, work):
     pair = sorted(folder.rglob("*.jpg"))[:2]
-    run(*COMMAND, "enroll", work / "g", *pair)
+    ours("enroll", work / "g", *pair)
     taken = alternate(
         9,
         script=lambda: run(sys.executable, "-c", FIVE_LINES, *pair),
-        verify=lambda: run(*COMMAND, "verify", *pair),
-        search=lambda: run(*COMMAND, "search", work / "g", pair[0]),
+        verify=lambda: ours("verify", *pair),
+        search=lambda: ours("search", work / "g", pair[0]),
         list=lambda: run(*COMMAND, "list", work / "g"),
         info=lambda: run(*COMMAND, "info", work / "g"),
         help=lambda: run(*COMMAND, "--help"),
@@ -133,34 +131,7 @@ def verify(folder, work):
         print(f"{name}: {own:.2f} s, {own / taken['script']:.2f} of a five-line script's time")
 
 
-def app(folder, _):
-    import cv2
-    from insightface.app import FaceAnalysis
-
-    import aspecd_fr
-
-    own = FaceAnalysis("buffalo_sc")
-    own.prepare(0)
-    recogniser = own.models["recognition"]
-    plain, protected = recogniser.session, aspecd_fr.protect(own).models["recognition"].session
-    images = [cv2.imread(str(path)) for path in sorted(folder.rglob("*.jpg"))[:10]]
-
-    def through(session):
-        recogniser.session = session
-        return [own.get(image) for image in images]
-
-    taken = alternate(25, plain=lambda: through(plain), protected=lambda: through(protected))
-    print(f"app.get: {100 * taken['plain']:.1f} ms, {taken['protected'] / taken['plain'] - 1:+.1%}")
-    before = peak_megabytes()
-    alternate(50, protected=lambda: through(protected))
-    print(f"peak memory grew by {peak_megabytes() - before:.0f} MB over 500 more calls")
-
-
 def memory(folder, work):
-    import cv2
-
-    import aspecd_fr
-
     paths = sorted(folder.rglob("*.jpg"))
     for number, path in enumerate(paths[:40]):
         side = 300 + 90 * number
@@ -173,9 +144,36 @@ def memory(folder, work):
             print(f"peak memory after {done} photos: {peak_megabytes():.0f} MB")
 
 
+def resnet(folder, work):
+    """Embed with a recogniser of buffalo_l's size, and buffalo_sc's detector."""
+    (pack := work / "pack").mkdir()
+    shutil.copy(min(model_files(None), key=lambda path: path.stat().st_size), pack)
+    write_resnet50(pack / "resnet50.onnx")
+
+    def embed():
+        out = Path(tempfile.mkdtemp(dir=work), "raw.npy")
+        return [*COMMAND, "embed", folder, "--out", out, "--pack", pack, "--device", args.device]
+
+    for state in ("the first run", "later runs"):
+        print(f"peak memory of {state}: {run(sys.executable, '-c', PEAK, *embed()).strip()} MB")
+    compare(
+        folder,
+        stock=partial(peer, folder, "--pack", pack),
+        tuned=partial(tuned, folder, "--pack", pack, *MAIN_FACE),
+        ours=lambda: run(*embed()),
+    )
+
+
 if __name__ == "__main__":
-    if sys.argv[2:3] == ["tuned"]:
-        sys.exit(tuned(sys.argv[1], *map(int, sys.argv[3:])))
-    for name in sys.argv[2:] or ["enroll", "phone", "crowds", "verify", "app", "memory"]:
+    parts = {part.__name__: part for part in (enroll, phone, crowds, verify, memory, resnet)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--processes", type=int, default=cores(), help="of tuned InsightFace")
+    parser.add_argument("--runs", type=int, default=3, help="the median of so many counts")
+    args = parser.parse_args()
+    for name in args.parts:
+        print(f"{name}:")
         with tempfile.TemporaryDirectory() as scratch:
-            globals()[name](Path(sys.argv[1]), Path(scratch))
+            parts[name](args.folder, Path(scratch))
