@@ -1,6 +1,8 @@
-import itertools
+"""The audit as its users meet it: the command, `audit_people`, and what they say."""
+
 import json
 import re
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -8,40 +10,35 @@ import numpy as np
 import pytest
 from support import again, cli, labelled_set, names, noise, strangers, write_csv
 
-from aspecd_fr import Gallery, Protector
-from aspecd_fr.audit import recognition
-from aspecd_fr.audit.comparison import run_audit
-from aspecd_fr.audit.enrolling import enrolled
-from aspecd_fr.audit.evidence import Evidence
-from aspecd_fr.audit.leakage import auc, chance, measure_leaks
-from aspecd_fr.audit.operating_points import _at
-from aspecd_fr.audit.population import populations
-from aspecd_fr.audit.subjects import Subject, existing
-from aspecd_fr.audit.unlabelled import module_scores, spectral_scores
-from aspecd_fr.audit.verdict import _leak
-from aspecd_fr.methods.contract import LabelledTemplates
-from aspecd_fr.templates import unit
+from aspecd_fr import Gallery, InputError, LabelledTemplates, Protector
+from aspecd_fr.audit.intervals import Figure
+from aspecd_fr.audit.job import audit_people
+from aspecd_fr.audit.table import KEY, MISSES, NO_KEY, RAW, SEALED, Cell
+from aspecd_fr.audit.verdict import leak_words, recommend
+from aspecd_fr.protection.module_set import PRIVACIES
+from aspecd_fr.protection.reference import Reference, describe, reference_for
 from aspecd_fr.training.labels import read_labelled
 
 
-def crowd(people, photos=2, spread=0.5):
-    raw = np.vstack([again(strangers(people), seed, spread) for seed in range(photos)])
-    labels = {"gender": np.tile(np.array(["female", "male"])[np.arange(people) % 2], photos)}
-    return LabelledTemplates(
-        unit(raw), np.array(names(people) * photos), labels, np.full(len(raw), "")
-    )
-
-
-def told_apart(truth, scores):
-    return abs(auc(truth, np.c_[-scores, scores]) - 0.5) + 0.5
+def site(folder, people, photos=2):
+    """Made-up people whose labels have nothing to do with their templates."""
+    raw = np.vstack([again(strangers(people), seed) for seed in range(photos)])
+    np.save(folder / "raw.npy", raw)
+    rows = [(name, "fm"[n % 2], "ab"[n // 2 % 2]) for n, name in enumerate(names(people))]
+    write_csv(folder / "raw.csv", ["person", "gender", "ethnicity"], rows * photos)
+    return folder / "raw.npy"
 
 
 def audited(*words, out, code=0):
     ran = cli("audit", *words, "--out", out)
     assert ran.code == code, ran.err
     assert {path.name for path in out.iterdir()} == {"report.html", "results.json"}
-    page = re.sub(r'src="data:[^"]*"', "", (out / "report.html").read_text())
-    return json.loads((out / "results.json").read_text()), page
+    return ran, json.loads((out / "results.json").read_text()), (out / "report.html").read_text()
+
+
+def cell(audit, *where):
+    (found,) = (c for c in audit.table if (c.holder, c.measure, c.privacy) == where)
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -51,229 +48,241 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def faces(files):
-    return read_labelled(np.load(files[1][0]), files[1][1], ["gender"])
+def real(shared, tmp_path_factory):
+    """Writes one photo each of some people whom the modules were not fitted to."""
+    stem = shared / "templates/w600k_mbf/dev"
+    faces = read_labelled(np.load(f"{stem}.npy"), f"{stem}.csv", [])
+    faces = faces.take(faces.sources == "utkface")
+    rows = np.random.default_rng(0).permutation(np.unique(faces.people, return_index=True)[1])
+
+    def write(people):
+        own, folder = faces.take(rows[:people]), tmp_path_factory.mktemp("real")
+        np.save(folder / "raw.npy", own.templates)
+        columns = own.people, own.labels["gender"], own.labels["ethnicity"]
+        write_csv(folder / "raw.csv", ["person", "gender", "ethnicity"], zip(*columns, strict=True))
+        return folder / "raw.npy"
+
+    return write
 
 
-def test_nobody_is_in_two_folds(faces):
-    (population,) = populations(faces, 0)
-    assert len(set(zip(population.faces.people, population.folds, strict=True))) == 240
-    assert (
-        np.bincount(population.folds[population.faces.labels["gender"] == "male"]).tolist()
-        == [90] * 4
-    )
-
-
-def test_attackers_find_what_is_there_and_nothing_else(faces):
-    def keeping(columns, scale=0):
-        return lambda rows: rows * np.where(np.isin(np.arange(96), columns), 1, scale).astype("f4")
-
-    cases = {
-        "erased": keeping(range(28, 96)),
-        "means only": keeping([*range(24), *range(28, 96)]),
-        "faint": keeping(range(28, 96), scale=0.05),
+def test_every_holder_attribute_and_level_and_a_command_that_works(tmp_path, monkeypatch):
+    ran, results, page = audited(site(tmp_path, 110), "--json", out=tmp_path / "out")
+    (shown,) = ran.lines
+    assert shown["table"] == results["table"]
+    assert {(own["holder"], own["measure"], own["privacy"]) for own in shown["table"]} == {
+        (holder, measure, level)
+        for holder in ("no_key", "sealed", "key", "key_and_photos")
+        for measure in ["gender", "ethnicity"] + [MISSES] * (holder in ("no_key", "sealed"))
+        for level in ("raw", *PRIVACIES)
     }
-    results = run_audit(
-        Evidence(faces, len(faces)),
-        [Subject(name, ("gender",), case, ()) for name, case in cases.items()],
+    for own in shown["table"]:
+        if own["holder"] != SEALED or own["measure"] == MISSES:
+            assert own["figure"]["low"] <= own["figure"]["value"] <= own["figure"]["high"]
+    assert ran.err.index("Read by") < ran.err.index(shown["command"])
+    assert page.index("Read by") < page.index("Recommendation") < page.index("What was audited")
+    assert not re.search(r"\bnan\b|\bNone\b|https?:|\bp\d+\b", page)
+    monkeypatch.chdir(tmp_path)
+    assert cli(*shlex.split(shown["command"].replace("~", str(tmp_path / "keys")))[1:]).code == 0
+    info = cli("info", "site.gallery", "--json").lines[0]
+    assert (info["people"], info["sealed"], info["privacy"]) == (110, True, shown["privacy"])
+
+
+def test_the_same_seed_gives_the_same_report_and_a_key_changes_nothing(tmp_path, monkeypatch):
+    words = site(tmp_path, 110, photos=1), "--privacy", "strong"
+    _, results, page = audited(*words, out=tmp_path / "a")
+    assert results["methods"][0]["headline"]["batch"] == 110 and results["privacy"] == "strong"
+    assert audited(*words, "--seed", 1, out=tmp_path / "b")[1]["table"] != results["table"]
+    cli("keygen", tmp_path / "key")
+    monkeypatch.setenv("ASPECD_FR_KEY", str(tmp_path / "key"))
+    assert audited(*words, out=tmp_path / "b")[1:] == (results, page)
+    Protector().save(tmp_path / "keyed")
+    keyed = audit_people(words[0], modules=tmp_path / "keyed", privacy="strong")
+    assert keyed.verdict == results["verdict"]
+
+
+def test_a_small_audit_never_looks_safer(real):
+    small, large = (
+        audit_people(real(n), privacy="standard", suppress="gender") for n in (60, 1200)
     )
-    erased, means, faint = (
-        {name: figure["value"] for name, figure in leak["protected"]["aucs"].items()}
-        for leak in (
-            m["populations"]["everyone"]["attributes"]["gender"] for m in results["methods"]
-        )
-    )
-    assert max(erased.values()) < 0.66
-    assert means["logistic"] < 0.62 and means["quadratic"] > 0.9
-    assert means["gaussian"] > 0.9 and means["lookalikes"] > 0.75
-    assert means["several"] > means["quadratic"]
-    assert faint["neighbours"] < 0.65 and faint["inverting"] > 0.9
+    for holder in (NO_KEY, KEY):
+        few, many = (cell(own, holder, "gender", "standard") for own in (small, large))
+        assert few.figure.high > 0.95 > many.figure.high
+        assert few.figure.low <= many.figure.value and few.reference > 0.7
+    assert cell(large, NO_KEY, "gender", RAW).figure.low > 0.9
+    assert "gender may be easy to read, but there are too few people" in str(small)
+    assert "easy to read" not in large.verdict[1]
+    leaks = large.methods[0].headline.attributes["gender"]
+    assert leaks["acquaintance"].attacker == "edits"
+    assert leaks["acquaintance"].auc.low > leaks["stored"].auc.value + 0.1
 
 
-def test_chance_is_what_shuffled_labels_give():
-    generator, best, faces = np.random.default_rng(0), [], crowd(80, photos=1)
-    for seed in range(20):
-        labels = {"gender": generator.permutation(faces.labels["gender"])}
-        (people,) = populations(
-            replace(faces, templates=unit(noise(80, seed, 32)), labels=labels), 0
-        )
-        leak = measure_leaks(people, people.faces.templates, None, 0)["gender"]
-        best.append(leak.folds(leak.worst()).mean())
-    luck = chance(people.class_sizes("gender"), len(leak.aucs))
-    assert np.median(best) == pytest.approx(luck["typical"], abs=0.03)
-    assert np.mean(np.array(best) > luck["rarely_above"]) <= 0.15
+def test_the_smallest_site_gets_the_reference_figures(tmp_path):
+    audit, reference = audit_people(site(tmp_path, 5)), reference_for(Protector().modules)
+    assert all(own.figure is None for own in audit.table)
+    assert f"(reference {reference.auc('gender'):.2f})" in audit.verdict[1]
+    assert f"{reference.missed:.1%}" in audit.verdict[-2] and audit.privacy == "standard"
+    audit.save(tmp_path)
+    assert "not known" in (tmp_path / "report.html").read_text()
 
 
-def test_classes_that_agree_too_well_are_found_without_labels():
-    rows, truth = unit(noise(400, length=60)), np.arange(400) % 2
-    assert max(told_apart(truth, own) for own in spectral_scores(rows).T) < 0.6
-    for own in (truth == 0, truth == 1):
-        left, _, right = np.linalg.svd(rows[own] - rows[own].mean(axis=0), full_matrices=False)
-        rows[own] = left @ right
-    assert told_apart(truth, spectral_scores(unit(rows))[:, -1]) > 0.95
+@pytest.mark.parametrize(
+    ("auc", "raw", "words"),
+    [
+        (Figure(0.55, 0.5, 0.6), 0.99, "age is hard to read (AUC 0.50 to 0.60)"),
+        (Figure(0.63, 0.6, 0.7), 0.99, "age is partly readable (AUC 0.60 to 0.70)"),
+        (Figure(0.55, 0.5, 0.99), 0.56, "age may be easy to read, but there are too few people"),
+        (Figure(0.97, 0.93, 1), 0.9, "age is easier to read than it was with no protection"),
+        (
+            None,
+            0.9,
+            "age may be easy to read, but there are too few people to tell (reference 0.70)",
+        ),
+    ],
+)
+def test_words_follow_from_the_interval(auc, raw, words):
+    before = Cell("", KEY, "age", RAW, Figure(raw, raw - 0.05, 1))
+    assert leak_words(Cell("", KEY, "age", "light", auc, 0.7), before).startswith(words)
 
 
-def test_the_class_maps_give_away_people_whom_they_do_not_fit():
-    protector = Protector()
-    module, truth = protector.modules.module(protector.suppress), np.arange(600) % 2
-    core = module.core
-    (gender,) = (code for code in core.codes if code.attribute == "gender")
-    alike = core.reduction(unit(strangers(600)))  # the same kind of face, down either class's way
-    weights = np.eye(len(gender.cells), dtype=np.float32)[gender.cells.argmax(axis=0)[truth]]
-    scores = module_scores(module, core.carrying(alike, weights) @ core.output)["maps"]["gender"]
-    assert auc(truth, scores) > 0.8
+@pytest.mark.parametrize(
+    ("standard", "strong", "level"),
+    [
+        ((0.02, 0.03), (0.025, 0.039), "strong"),
+        ((0.02, 0.03), (0.025, 0.05), "standard"),
+        ((0.03, 0.2), (0.04, 0.3), "standard"),
+        ((0.05, 0.07), (0.06, 0.09), "light"),
+    ],
+)
+def test_the_recommended_level_follows_the_cost(standard, strong, level):
+    ends = {RAW: (0.01, 0.02), "light": (0.015, 0.03), "standard": standard, "strong": strong}
+    row = [Cell("", SEALED, MISSES, name, Figure(own[0], *own)) for name, own in ends.items()]
+    assert recommend(row, "")[0] == level
 
 
-def test_what_is_audited_is_what_enrolment_stores(tmp_path):
-    protector, few = Protector(), crowd(30, photos=3)
-    ours = enrolled(protector, few)
-    with Gallery(tmp_path / "few.gallery") as gallery:
-        gallery.enroll_templates(few.people.tolist(), few.templates)
-        for name, template in ours.templates.items():
-            assert np.allclose(gallery.export(name)["template"], template, atol=2e-3)
-    assert (len(ours.templates), ours.batch) == (30, 0)
-    many = crowd(120, photos=1)
-    balanced = enrolled(protector, many)
-    stored = np.array([balanced.templates[name] for name in many.people])
-    assert balanced.batch == 120
-    assert 0.85 < np.mean((stored * np.asarray(protector(many.templates))).sum(axis=1)) < 0.999
-
-
-def test_the_cost_is_that_of_the_products_own_decisions():
-    protector, misses = Protector(), []
-    (people,) = populations(crowd(20, 4, 1.2), 0)
-    for person in range(20):
-        pairs = itertools.combinations(people.faces.templates[people.people == person], 2)
-        misses += [not protector.compare(*pair) for pair in pairs]
-    side = recognition.photos(protector, people, np.arange(80))
-    errors = recognition.errors_at_own_threshold(protector, people, side, side)
-    assert (errors["genuine_pairs"], errors["impostor_pairs"]) == (120, 2 * 45 * 16)
-    assert errors["raw_fnmr"] < errors["fnmr"] == np.mean(misses) < 1
-
-
-def test_a_sure_leak_is_told_before_a_larger_fluke():
-    def leak(value, luck):
-        figures = {"auc": value, "raw_auc": 1, "sr": 2 - 2 * value}
-        luck = {"typical": 0.55, "rarely_above": luck}
-        return {name: {"value": own} for name, own in figures.items()} | {"chance": luck}
-
-    def told(**leaks):
-        populations = {name: {"attributes": {"age": {"worst": own}}} for name, own in leaks.items()}
-        return _leak("age", {"populations": populations})[0]
-
-    assert "0.62 in large" in told(small=leak(0.7, 0.8), large=leak(0.62, 0.55))
-    assert "neither shown" in told(small=leak(0.7, 0.8))
-    assert "no better than chance" in told(large=leak(0.53, 0.55))
-
-
-def test_matched_points_are_interpolated():
-    points = [{"eer": 0.0, "sr": 0.0}, {"eer": 0.1, "sr": 0.2}, {"eer": 0.3, "sr": 0.8}]
-    assert _at(points, "eer", 0.2) == pytest.approx({"eer": 0.2, "sr": 0.5})
-    assert _at(points, "eer", 0.4) is None
+def test_another_programs_templates(files, tmp_path):
+    (raw, table), own = files[1], tmp_path / "own.npy"
+    np.save(own, np.load(raw)[:, 28:] / np.linalg.norm(np.load(raw)[:, 28:], axis=1)[:, None])
+    ran, results, page = audited(raw, "--protected", own, out=tmp_path / "out")
+    (method,) = results["methods"]
+    leak = method["headline"]["attributes"]["gender"]["one_template"]
+    assert leak["raw_auc"]["low"] > 0.9 and leak["auc"]["low"] == 0.5
+    assert leak["sr"]["low"] < 0.5 < leak["sr"]["value"]  # 240 people cannot vouch for it
+    assert method["headline"]["verification"]["eer"]["protected"]["value"] < 0.01
+    assert results["command"] is None and "SR gender" in ran.out and "Recommendation" not in page
+    louder = np.load(own) * (1 + np.arange(720) // 3 % 2)[:, None]
+    found = audit_people(np.load(raw), labels=table, protected=louder).methods[0].headline
+    assert found.attributes["gender"]["worst"].aucs["length"] == 1
+    with pytest.raises(InputError, match="3,300 protected templates and 720 raw"):
+        audit_people(raw, protected=files[0][0])
+    cli("audit", raw, "--protected", own, "--method=aspecd", "--out", tmp_path).refused("in place")
 
 
 def test_methods_side_by_side(files, tmp_path):
     hostile = tmp_path / "l.csv"
-    hostile.write_text(files[1][1].read_text().replace(",male", ",<script>$\\x$</script>"))
-    words = "audit", files[1][0], "--labels", hostile, "--suppress", "gender", "--out", tmp_path
-    ran = cli(*words, "--fit", *files[0], "--method", "transport,aspecd", "--strengths", "1,0.3")
-    assert ran.code == 0, ran.err
-    results, page = (
-        json.loads((tmp_path / "results.json").read_text()),
-        (tmp_path / "report.html").read_text(),
+    lines = files[1][1].read_text().splitlines()
+    hostile.write_text("\n".join([f"{lines[0]},source", *(f"{own},<script>" for own in lines[1:])]))
+    words = files[1][0], "--labels", hostile, "--suppress", "gender", "--fit", *files[0]
+    ran, results, page = audited(
+        *words, "--method", "transport,leace", "--strengths", "0.5,1", out=tmp_path / "out"
     )
-    assert [(m["name"], m["strength"]) for m in results["methods"]][:3] == [
-        ("transport", 1),
-        ("transport", 0.3),
-        ("aspecd", 1),
-    ]
-    assert results["methods"][0]["headline"]["attributes"]["gender"]["paper"]["sr"]["value"] > 0.6
-    assert [table["matched"] for table in results["matched"]] == ["eer", "auc gender"]
-    assert (
-        page.count("data:image/png") == 5
-        and "<script" not in page
-        and "http" not in page.replace("http-equiv", "").split("<img")[0]
+    tried = [(method["name"], method["strength"]) for method in results["methods"]]
+    assert tried == [("transport", 1), ("transport", 0.5), ("leace", 1), ("leace", 0.5)]
+    transport, _, leace, _ = (
+        method["headline"]["attributes"]["gender"]["one_template"] for method in results["methods"]
     )
-    assert page.index("Chance alone gives") < page.index("<img")
+    assert transport["sr"]["value"] > leace["sr"]["value"] + 0.3
+    assert "leace, strength 0.5" in ran.out and "&lt;script" in page and "<script" not in page
 
 
-def test_the_templates_of_the_fit_are_noticed():
-    faces = crowd(40)
-    modules = replace(Protector().modules, fitted_on=faces.fingerprint(), leaks=True)
-    first, second, *_ = run_audit(Evidence(faces, 80), [existing(modules, "gender")])["verdict"]
-    assert first.startswith("These figures are not valid") and "so few people" in second
+def test_a_few_of_the_people_of_the_fit_are_noticed(tmp_path):
+    count = 40_000
+    raw, blank = strangers(count), np.full(count, "")
+    fitted_on = LabelledTemplates(raw, blank, {}, blank).fingerprint()
+    Protector(modules=replace(Protector().modules, fitted_on=fitted_on)).save(tmp_path / "m")
+    embedded_anew = again(raw[1000:1090], noise=0.03)
+    for templates, valid in ((embedded_anew, False), (strangers(90, seed=1), True)):
+        audit = audit_people(templates, modules=tmp_path / "m", privacy="standard")
+        assert audit.verdict[0].startswith("These figures are not valid") != valid
 
 
-def test_a_key_changes_nothing(tmp_path, monkeypatch):
-    faces, raw = crowd(40), tmp_path / "raw.npy"
-    np.save(raw, faces.templates)
-    rows = zip(faces.people, faces.labels["gender"], strict=True)
-    write_csv(tmp_path / "raw.csv", ["person", "gender"], rows)
-    monkeypatch.setattr("aspecd_fr.audit.report.draw", lambda *_: {})
-    plain, _ = audited(raw, out=tmp_path / "plain")
-    assert (plain["people"], plain["model_labelled"]) == ("named", ["ethnicity"])
-    cli("keygen", tmp_path / "key")
-    Protector(key=tmp_path / "key").save(tmp_path / "keyed.safetensors")
-    assert audited(raw, "--modules", tmp_path / "keyed.safetensors", out=tmp_path / "a")[0] == plain
-    monkeypatch.setenv("ASPECD_FR_KEY", str(tmp_path / "key"))
-    assert audited(raw, out=tmp_path / "b")[0] == plain
+def test_people_whom_the_shipped_modules_were_fitted_to_are_noticed(shared):
+    raw = np.load(shared / "templates/w600k_mbf/train.npy", mmap_mode="r")[12_000:12_090]
+    assert audit_people(raw, privacy="standard").methods[0].fitted_to_these_people
 
 
-def test_options_and_spoilt_rows(tmp_path):
-    faces, table = crowd(40), tmp_path / "labels.csv"
-    np.save(tmp_path / "raw.npy", faces.templates)
-    rows = [f"p{row % 40},{'жм'[row % 2]},{'blur' * (row >= 60)}" for row in range(80)]
-    table.write_text("\n".join(["person,gender,damage", *rows]), encoding="cp1251")
-    options = "--labels", table, "--encoding", "cp1251", "--privacy", "strong"
-    results, page = audited(tmp_path / "raw.npy", *options, "--suppress=gender", out=tmp_path / "o")
-    method = results["methods"][0]
-    assert results["labels"] == "given" and results["populations"]["everyone"]["templates"] == 60
-    assert method["populations"]["everyone"]["attributes"]["gender"]["classes"] == ["ж", "м"]
-    assert Protector(privacy="strong").modules.digest in page and "strong privacy" in page
-    assert any("unbalanced" in line for line in results["cautions"])
+def test_fairfaces_own_table(tmp_path):
+    np.save(tmp_path / "raw.npy", strangers(40))
+    rows = [(f"val/{n}.jpg", "MF"[n % 2], ("White", "East Asian")[n // 20]) for n in range(40)]
+    table = write_csv(tmp_path / "labels.csv", ["file", "gender", "race"], rows)
+    words = tmp_path / "raw.npy", "--labels", table, "--privacy", "standard"
+    ran, results, _ = audited(*words, out=tmp_path / "out")
+    assert (results["labels"], results["people"]) == ("given", "guessed")
+    assert len(results["populations"]["everyone"]["classes"]["ethnicity"]) == 2
+    assert "were not used: 'file'\n" in ran.err
+
+
+def test_sources_spoilt_rows_guessed_labels_and_encodings(tmp_path):
+    np.save(tmp_path / "raw.npy", strangers(150))
+    sources = ["large"] * 110 + ["small", "tiny"] * 20
+    rows = [f"p{n},{'жм'[n % 2]},{sources[n]},{'blur' * (n < 5)}" for n in range(150)]
+    (tmp_path / "raw.csv").write_text("\n".join(["person,gender,source,damage", *rows]), "cp1251")
+    audit = audit_people(tmp_path / "raw.npy", encoding="cp1251", privacy="standard")
+    people = {name: own["people"] for name, own in audit.populations.items()}
+    assert people == {"large": 105, "the others": 40}
+    assert audit.populations["large"]["classes"]["gender"] == ["ж", "м"]
+    assert audit.model_labelled == ("ethnicity",) and "model-labelled" in audit.cautions[0]
+    assert [own.batch for own in audit.methods[0].populations.values()] == [105, 0]
 
 
 def test_refusals(tmp_path):
-    np.save(tmp_path / "few.npy", again(strangers(9)))
-    assert "too few people" in cli("audit", tmp_path / "few.npy", "--out", tmp_path).err
+    def refused(people, *words, options=()):
+        cli("audit", people, "--out", tmp_path / "out", *options).refused(*words)
+
+    Gallery(tmp_path / "staff.gallery").close()
+    refused(tmp_path / "staff.gallery", "A gallery holds no raw templates", "photos")
+    refused("postgresql://me:secret@127.0.0.1/staff", "A gallery holds", "me:***@")
+    refused(tmp_path / "nowhere", "does not exist")
     np.save(tmp_path / "done.npy", Protector()(strangers(9)))
-    cli("audit", tmp_path / "done.npy", "--out", tmp_path).refused("already protected")
-    few = "audit", tmp_path / "few.npy", "--out"
-    cli(*few, tmp_path / "done.npy").refused("names a folder")
+    refused(tmp_path / "done.npy", "already protected")
+    np.save(few := tmp_path / "few.npy", strangers(9))
+    cli("audit", few, "--out", few).refused("needs a folder")
     table = write_csv(tmp_path / "l.csv", ["person", "gender"], [(n, "male") for n in names(9)])
-    cli(*few, tmp_path, "--labels", table).refused("gender", "1 different labels")
-
-
-def test_a_gallery_beside_one_at_a_time(shared, tmp_path):
-    np.save(tmp_path / "raw.npy", np.load(shared / "templates/w600k_mbf/dev.npy")[::16])
-    results, page = audited(tmp_path / "raw.npy", out=tmp_path / "out")
-    assert (results["labels"], results["people"]) == ("model-labelled", "guessed")
-    assert "model-labelled" in page and "The cost in recognition is not known" in page
-    gender = results["methods"][0]["headline"]["attributes"]["gender"]
-    assert gender["one_template"]["raw_auc"]["value"] > 0.9
-    assert gender["one_template"]["auc"]["value"] < 0.75 and gender["stored"]["auc"]["value"] < 0.7
-    stored = results["methods"][0]["populations"]["everyone"]["stored"]
-    roles = {attacker.split()[0] for attacker in stored["attributes"]["gender"]["aucs"]}
-    assert stored["batch"] > 400 and roles == {"unlabelled", "outsider", "insider", "acquaintance"}
-    assert results["date"] in page and "w600k_mbf" in page
-    assert not re.search(r"±|>-\d|\bnan\b|\bNone<|\btrue\b", page)
+    refused(few, "gender", "1 different labels", options=["--labels", table])
+    refused(few, "strengths", options=["--strengths", "2"])
+    with pytest.raises(InputError, match="give a table of labels with the column 'ethnicity'"):
+        audit_people(noise(9, length=64), protected=noise(9))
 
 
 def test_a_folder_of_photos(shared, tmp_path):
-    folders = sorted((shared / "lfw/photos").iterdir(), key=lambda f: (-len([*f.iterdir()]), f))[
-        :20
-    ]
-    for folder in folders:
+    folders = sorted((shared / "lfw/photos").iterdir(), key=lambda f: (-len([*f.iterdir()]), f))
+    for folder in folders[:18]:
         (tmp_path / "photos" / folder.name).mkdir(parents=True)
-        for photo in sorted(folder.iterdir())[:4]:
+        for photo in sorted(folder.iterdir())[:2]:
             shutil.copy(photo, tmp_path / "photos" / folder.name)
     (tmp_path / "photos" / "broken.jpg").write_bytes(b"no photo")
-    rows = [(folder.name, "ab"[number % 2]) for number, folder in enumerate(folders[:18])]
+    rows = [(folder.name, "ab"[number % 2]) for number, folder in enumerate(folders[:16])]
     table = write_csv(tmp_path / "people.csv", ["person", "gender"], rows[::-1])
-    results, _ = audited(tmp_path / "photos", "--labels", table, out=tmp_path / "out", code=3)
-    assert results["populations"] == {"everyone": {"people": 20, "templates": 80}}
-    assert results["inputs"] == {"offered": 81, "skipped": 1}
-    method = results["methods"][0]
-    assert method["populations"]["everyone"]["attributes"]["gender"]["classes"] == ["a", "b"]
-    cost = method["headline"]["own_threshold"]
-    assert cost["genuine_pairs"] == 120 and cost["fnmr"] < 0.15
+    words = tmp_path / "photos", "--labels", table, "--privacy", "standard"
+    _, results, page = audited(*words, out=tmp_path / "out", code=3)
+    people = results["populations"]["everyone"]
+    assert (people["people"], people["templates"], people["classes"]["gender"]) == (18, 36, [*"ab"])
+    assert results["inputs"] == {"offered": 37, "skipped": 1}
+    assert results["methods"][0]["headline"]["gallery"]["unsealed"]["fnmr"]["value"] < 0.15
+    assert not any(folder.name in page + json.dumps(results) for folder in folders[:18])
+
+
+def test_reference_figures_are_for_the_shipped_modules_alone():
+    light, standard, strong = (reference_for(Protector(privacy=p).modules) for p in PRIVACIES)
+    assert light.auc("gender") > standard.auc("gender") > strong.auc("gender")
+    assert light.raw_missed < light.missed < standard.missed < strong.missed
+    modules = Protector().modules
+    gender, cost = describe(modules, ("age", "gender"))
+    assert f"{standard.auc('gender'):.0%}" in gender and f"{standard.missed:.1%}" in cost
+    fewer = dict(list(modules.profiles.items())[:2])
+    for other in (Protector(method="aspecd").modules, replace(modules, profiles=fewer)):
+        assert describe(other)[0].startswith("No reference figures")
+
+
+def test_a_batch_gets_the_reference_of_one_that_is_no_larger():
+    reference = Reference(0, 0, {}, {"age": {"0": 0.9, "300": 0.8, "1500": 0.6}})
+    assert [reference.auc("age", n) for n in (0, 299, 300, 1499, 9000)] == [0.9, 0.9, 0.8, 0.8, 0.6]

@@ -1,163 +1,172 @@
-"""The attackers. Each trains on its own people's protected templates, and scores other people's."""
+"""The attackers. Each learns from some people's labelled templates, and scores other people's.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+Labels are a `(templates, classes)` matrix of 0 and 1 for each attribute, with a row of zeros where
+the class is unknown. Scores have a column a class too.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
-from sklearn.svm import SVC
 
+from aspecd_fr.batching import chunks
+from aspecd_fr.methods.contract import Classifying
+from aspecd_fr.methods.transport.module import TransportModule
 from aspecd_fr.numeric.gaussians import Gaussian, pooled, principal_axes
 from aspecd_fr.templates import Array, Matrix, unit
 
-PAPER = ("svm", "mlp", "logistic")
-SEVERAL, INVERTING = "several", "inverting"
-_NEIGHBOURS = (30, 100)
+Labels = Mapping[str, Matrix]
+Scores = dict[str, dict[str, Array]]  # by attribute, and then by attacker
+
+# These read a few fixed values of a template, so more labelled faces would not help them.
+NEED_FEW_LABELS = "length", "classifier", "maps", "edits"
+
 _SHARPNESS = 20  # a look-alike's vote grows as exp(this times the cosine)
 _PRIOR = 10  # templates a dimension: what the pooled covariance is worth beside a class's own
 
-Protect = Callable[[Matrix], Array]
 
-
-@dataclass(frozen=True)
-class View:
-    """What an attacker works out once, whichever attribute it is after."""
-
-    known: Matrix
-    unknown: Matrix
-
-    @cached_property
-    def _principal(self) -> tuple[Array, Array, Array]:
-        centre = self.known.mean(axis=0)
-        variances, axes = principal_axes(np.cov(self.known.T).astype(float))
-        used = variances > 1e-5 * variances.mean()
-        axes = (axes[:, used] / np.sqrt(variances[used].mean())).astype(np.float32)
-        known, unknown = ((rows - centre) @ axes for rows in (self.known, self.unknown))
-        return known, unknown, variances[used] / variances[used].mean()
-
-    @property
-    def features(self) -> tuple[Array, Array]:
-        return self._principal[:2]
-
-    @cached_property
-    def whitened(self) -> tuple[Array, Array]:
-        """Faint directions made nearly as loud as strong ones, so that nothing hides by scale."""
-        known, unknown, variances = self._principal
-        scale = ((variances + 0.1) ** -0.5).astype(np.float32)
-        return known * scale, unknown * scale
-
-    @cached_property
-    def cosines(self) -> tuple[Array, Array]:
-        known, unknown = map(unit, self.features)
-        return known @ known.T, unknown @ known.T
-
-    @cached_property
-    def nearest(self) -> Array:
-        """The first so many columns are the nearest, for each count of neighbours."""
-        last = [min(count, len(self.known)) - 1 for count in _NEIGHBOURS]
-        return np.argpartition(-self.cosines[1], last, axis=1)[:, : max(_NEIGHBOURS)].copy()
-
-    @cached_property
-    def radial(self) -> tuple[Array, Array]:
-        """The RBF kernel at scikit-learn's default width, for SVC."""
-        own, other = (np.exp(2 * (cosines - 1)) for cosines in self.cosines)
-        return own.astype(float), other
-
-    @cached_property
-    def quadratic(self) -> tuple[tuple[Array, bool], Array]:
-        """A kernel that sees every difference in covariance, factorised for ridge regression."""
-        known, unknown = map(unit, self.whitened)
-        own, other = (c * (c + 0.05) for c in (known @ known.T, unknown @ known.T))
-        own[np.diag_indices_from(own)] += 0.5
-        return cho_factor(own, overwrite_a=True, check_finite=False), other
-
-
-def trained_attacks(view: View, classes: Array, seed: int) -> dict[str, Array]:
-    """Scores, a column a class, of the attackers that hold protected templates only."""
-    members = np.eye(classes.max() + 1, dtype=np.float32)[classes]
-    known, unknown = view.features
-    svm = SVC(kernel="precomputed", class_weight="balanced").fit(view.radial[0], classes)
-    margins = svm.decision_function(view.radial[1])
-    batch = min(256, len(known))
-    mlp = MLPClassifier((128,), alpha=0.1, batch_size=batch, max_iter=15, random_state=seed)
-    ranks = np.arange(view.nearest.shape[1])
-    votes = sum((ranks < count) / count for count in _NEIGHBOURS)
-    scores = {
-        "svm": np.c_[-margins, margins] if margins.ndim == 1 else margins,
-        "mlp": mlp.fit(known, classes).predict_proba(unknown),
-        "logistic": _logistic(view.whitened[0], classes).predict_proba(view.whitened[1]),
-        "neighbours": np.einsum("nkc,k->nc", members[view.nearest], votes),
-        "lookalikes": softmax(_SHARPNESS * view.cosines[1], axis=1) @ members,
-        "quadratic": kernel_attack(view, classes),
-        "gaussian": _gaussian_attack(view, members),
-    }
-    together = [standardised(scores[name]) for name in ("lookalikes", "quadratic", "gaussian")]
-    return scores | {"combined": np.sum(together, axis=0)}
-
-
-def standardised(scores: Array) -> Array:
-    return np.asarray((scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-12))
-
-
-def kernel_attack(view: View, classes: Array) -> Array:
-    members = np.eye(classes.max() + 1, dtype=np.float32)[classes]
-    factor, other = view.quadratic
-    return np.asarray(other @ cho_solve(factor, members - members.mean(axis=0), check_finite=False))
-
-
-def inverting_attack(view: View, raw: Matrix, classes: Array, protect: Protect) -> Array:
-    """Knows the module, and has the raw templates of its own people.
-
-    It supposes each class in turn, searches for a raw template of that class that the module
-    would turn into the target, and learns from how well each supposition fits.
-    """
-    teach = np.arange(len(raw)) < 0.7 * len(raw)  # rows come grouped by person
-    if min(len(set(classes[part])) for part in (teach, ~teach)) <= classes.max():
-        teach = np.arange(len(raw)) % 3 > 0
-    targets = np.vstack([view.known[~teach], view.unknown])
-    reader = _logistic(raw[teach] * raw.shape[1] ** 0.5, classes[teach])
-    evidence = []
-    for value in np.unique(classes[teach]):
-        weights = np.where(classes[teach] == value, 1, 0.05).astype(np.float32)
-        undo, start = _linear_inverse(view.known[teach], raw[teach], weights)
-        guess = unit(targets @ undo + start)
-        for _ in range(2):
-            guess = unit(guess + (targets - unit(protect(guess))) @ undo)
-        misfit = np.linalg.norm(targets - unit(protect(guess)), axis=1)
-        evidence += [misfit, reader.decision_function(guess * raw.shape[1] ** 0.5)]
-    features = standardised(np.column_stack(evidence))
-    learn = int((~teach).sum())
-    judge = LogisticRegression(C=0.1, max_iter=200).fit(features[:learn], classes[~teach])
-    scores = np.zeros((len(view.unknown), classes.max() + 1))
-    scores[:, judge.classes_] = judge.predict_proba(features[learn:])
+def trained_attacks(
+    known: Matrix, labels: Labels, targets: Matrix, module: object = None
+) -> Scores:
+    """Every attacker's scores for the targets. They have the `module` that made the templates."""
+    pair, variances = _principal_components(known, targets)
+    lookalikes = _lookalike_votes(unit(pair[0]), unit(pair[1]), labels)
+    quadratic = _quadratic_kernel(*_whitened(pair, variances, 0.1), labels)
+    # The more templates there are, the fainter the directions that can be trusted.
+    white = _whitened(pair, variances, 1e-3 + (len(variances) / len(known)) ** 2)
+    all_clues = _clues(np.vstack([known, targets]), labels, module)
+    scores: Scores = {}
+    for name, members in labels.items():
+        own = scores[name] = {
+            "lookalikes": lookalikes[name],
+            "quadratic": quadratic[name],
+            "gaussian": _quadratic_discriminant(white[0], members, white[1]),
+        }
+        own["combined"] = np.sum([_standardised(each) for each in own.values()], axis=0)
+        for attacker, clues in all_clues[name].items():
+            own[attacker] = _regression(clues[: len(known)], members, clues[len(known) :])
+        if "maps" in own:
+            own["combined+maps"] = _standardised(own["combined"]) + _standardised(own["maps"])
     return scores
 
 
-def _gaussian_attack(view: View, members: Array) -> Array:
-    """A quadratic discriminant, whose classes lean on the covariance that they share."""
-    known, unknown = map(unit, view.whitened)
+def read_from_edits(alone: Matrix, stored: Matrix, labels: Labels, targets: Matrix) -> Scores:
+    """The attack on a balanced batch by someone who has the very photos of some of its people.
+
+    Balancing moves a template `y` by about `y A`, where `A` depends on its class. The photos give
+    the `alone` templates, and so the moves, from which `A` is estimated. A target is scored by
+    `y A y`: it lies further along the directions into which its own class was pushed.
+    """
+    variances, axes = principal_axes(np.cov(np.vstack([stored, targets]).T))
+    used = variances > 0.1 * np.median(variances[variances > 1e-3 * variances.mean()])
+    whiten = (axes[:, used] / np.sqrt(variances[used] + variances[used].mean())).astype(np.float32)
+    before, after, targets = (unit(rows @ whiten) for rows in (alone, stored, targets))
+    moves = after - before * (after * before).sum(axis=1, keepdims=True)
+    contrasts = np.hstack([_centred(members) for members in labels.values()])
+    kernel = (before @ before.T) * (0.25 + contrasts @ contrasts.T)
+    weights = cho_solve(cho_factor(kernel + 0.5 * np.eye(len(kernel), dtype=np.float32)), moves)
+    forms = [(before.T * contrast) @ weights for contrast in contrasts.T]
+    scores = np.column_stack([(targets @ form * targets).sum(axis=1) for form in forms])
+    return {name: {"edits": own} for name, own in _by_attribute(scores, labels).items()}
+
+
+def _principal_components(known: Matrix, targets: Matrix) -> tuple[tuple[Array, Array], Array]:
+    """Both sets of templates in the span of the known ones, and the relative variances there."""
+    known, targets = unit(known), unit(targets)
+    variances, axes = principal_axes(np.atleast_2d(np.cov(known.T, dtype=np.float32)) + 1e-12)
+    used, centre = variances > 1e-4 * variances.mean(), known.mean(axis=0)
+    pair = (known - centre) @ axes[:, used], (targets - centre) @ axes[:, used]
+    return pair, variances[used] / variances[used].mean()
+
+
+def _whitened(pair: tuple[Array, Array], variances: Array, floor: float) -> tuple[Matrix, Matrix]:
+    scale = (variances + floor) ** -0.5
+    return unit(pair[0] * scale), unit(pair[1] * scale)
+
+
+def _lookalike_votes(known: Matrix, targets: Matrix, labels: Labels) -> dict[str, Array]:
+    parts = (softmax(_SHARPNESS * targets[rows] @ known.T, axis=1) for rows in _parts(targets))
+    members = np.hstack([_centred(own) for own in labels.values()])
+    return _by_attribute(np.vstack([votes @ members for votes in parts]), labels)
+
+
+def _quadratic_kernel(known: Matrix, targets: Matrix, labels: Labels) -> dict[str, Array]:
+    """Kernel ridge regression that sees any difference in mean or in covariance."""
+
+    def kernel(rows: Matrix) -> Array:
+        cosines = rows @ known.T
+        return np.asarray(cosines * (cosines + 0.05))
+
+    gram = kernel(known)
+    gram[np.diag_indices_from(gram)] += 0.5
+    factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+    members = np.hstack([_centred(own) for own in labels.values()])
+    weights = cho_solve(factor, members, check_finite=False)
+    scores = np.vstack([kernel(targets[rows]) @ weights for rows in _parts(targets)])
+    return _by_attribute(scores, labels)
+
+
+def _quadratic_discriminant(known: Matrix, members: Matrix, targets: Matrix) -> Array:
+    """A Gaussian for each class, with its covariance shrunk toward the one that they share."""
     gaussians = [Gaussian.of(known[own > 0], own[own > 0]) for own in members.T]
     length, likelihoods = known.shape[1], []
-    prior = pooled(gaussians) + np.eye(length) * 1e-2 / length
+    prior = pooled(gaussians) + np.eye(length) * (1e-2 / length + 1 / len(known))
     for gaussian in gaussians:
-        root = np.linalg.cholesky(gaussian.towards(prior, _PRIOR * length).covariance)
-        distances = solve_triangular(root, (unknown - gaussian.mean).T, lower=True)
+        covariance = gaussian.towards(prior, _PRIOR * length).covariance
+        root = np.linalg.cholesky(covariance).astype(np.float32)
+        distances = solve_triangular(root, (targets - gaussian.mean.astype("f4")).T, lower=True)
         likelihoods.append(-np.log(root.diagonal()).sum() - np.square(distances).sum(axis=0) / 2)
-    return np.asarray(softmax(np.column_stack(likelihoods), axis=1))
+    return np.asarray(softmax(np.column_stack(likelihoods).astype(float), axis=1))
 
 
-def _logistic(features: Array, classes: Array) -> LogisticRegression:
-    return LogisticRegression(C=0.01, max_iter=60).fit(features, classes)
+def _clues(templates: Matrix, labels: Labels, module: object) -> Scores:
+    """A few values of each template that may follow its class, and need few labels to be read."""
+    lengths = np.linalg.norm(templates, axis=1, keepdims=True)
+    shared = {"length": _standardised(lengths)} if lengths.std() > 1e-3 * lengths.mean() else {}
+    clues = {name: dict(shared) for name in labels}
+    if isinstance(module, Classifying):
+        posteriors = module.guessing(templates)[1]
+        for name in labels.keys() & posteriors.keys():
+            clues[name]["classifier"] = _standardised(np.log(posteriors[name] + 1e-9))
+    if isinstance(module, TransportModule):
+        stretches, core = _stretches(module, templates), module.core
+        for code in (own for own in core.codes if own.attribute in labels):
+            shares = core.transport.groups.T @ code.cells
+            clues[code.attribute]["maps"] = _standardised(stretches @ (shares / shares.sum(axis=0)))
+    return clues
 
 
-def _linear_inverse(protected: Matrix, raw: Matrix, weights: Array) -> tuple[Array, Array]:
-    centres = [weights @ rows / weights.sum() for rows in (protected, raw)]
-    weighted = (protected - centres[0]) * weights[:, None]
-    gram = weighted.T @ (protected - centres[0])
-    gram += 0.02 * np.trace(gram) / len(gram) * np.eye(len(gram), dtype=np.float32)
-    undo = np.linalg.solve(gram, weighted.T @ (raw - centres[1]))
-    return undo, centres[1] - centres[0] @ undo
+def _stretches(module: TransportModule, templates: Matrix) -> Array:
+    """How much each group's map stretches the direction in which a template lies.
+
+    People who are less like their group than the modules suppose end up in those directions.
+    """
+    identity, maps = templates @ module.shared_span.T, module.core.transport.linear
+    forms = (own.T @ own for own in maps.astype(np.float32))
+    stretches = np.log([(identity @ form * identity).sum(axis=1) for form in forms]).T
+    return np.asarray(stretches - stretches.mean(axis=1, keepdims=True))
+
+
+def _regression(known: Array, members: Matrix, targets: Array) -> Array:
+    ridge = known.T @ known + 10 * np.eye(known.shape[1])
+    return np.asarray(targets @ np.linalg.solve(ridge, known.T @ _centred(members)))
+
+
+def _centred(members: Matrix) -> Matrix:
+    """With each class's share taken off. A row whose class is unknown stays zero."""
+    labelled = members.sum(axis=1, keepdims=True)
+    return np.asarray(members - labelled * members.sum(axis=0) / labelled.sum())
+
+
+def _standardised(scores: Array) -> Array:
+    return np.asarray((scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-12))
+
+
+def _by_attribute(scores: Array, labels: Labels) -> dict[str, Array]:
+    ends = np.cumsum([members.shape[1] for members in labels.values()])
+    return dict(zip(labels, np.split(scores, ends[:-1], axis=1), strict=True))
+
+
+def _parts(targets: Matrix) -> list[slice]:
+    return list(chunks(len(targets), 1024))

@@ -4,35 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aspecd_fr.audit.population import Population
-from aspecd_fr.methods.contract import LabelledTemplates
-from aspecd_fr.numeric.people import sum_by
+from aspecd_fr.numeric.people import mean_by, sum_by
 from aspecd_fr.protection import balancing
 from aspecd_fr.protection.protector import Protector, protect_rows
-from aspecd_fr.templates import Array, Matrix, unit
+from aspecd_fr.templates import Array, Matrix
 
 
 @dataclass(frozen=True)
 class Enrolled:
-    templates: dict[str, Array]  # by person
-    batch: int  # how many people they were balanced with, or 0
+    """A template a person, in the order of their numbers."""
 
-    def of(self, population: Population) -> tuple[Array, Matrix]:
-        """The first rows of its people who are stored, and their templates."""
-        rows = population.firsts
-        rows = rows[[name in self.templates for name in population.faces.people[rows]]]
-        return rows, np.array([self.templates[name] for name in population.faces.people[rows]])
+    alone: Matrix  # as a gallery without a key stores them
+    sealed: Matrix  # as a sealed gallery does
+    batch: int  # how many people were balanced together, or 0
 
 
-def enrolled(protector: Protector, faces: LabelledTemplates, seed: int = 0) -> Enrolled:
+def enrolled(protector: Protector, raw: Matrix, people: Array, seed: int) -> Enrolled:
+    """Nothing is stored, so the noise of balancing can be seeded."""
     modules, profile = protector.modules, protector.suppress
-    names, people = np.unique(faces.people, return_inverse=True)
+    people = np.unique(people, return_inverse=True)[1]
     if not balancing.can_balance(modules):
-        alone = np.asarray(protect_rows(modules, faces.templates, profile))
-        return Enrolled(dict(zip(names, unit(sum_by(alone, people)), strict=True)), 0)
-    alone, posteriors = balancing.protect_and_classify(modules, faces.templates, profile)
-    means, classes = unit(sum_by(alone, people)), sum_by(posteriors, people)
-    classes /= np.bincount(people)[:, None]
+        alone = mean_by(np.asarray(protect_rows(modules, raw, profile)), people)
+        return Enrolled(alone, alone, 0)
+    protected, posteriors = balancing.protect_and_classify(modules, raw, profile)
+    alone = mean_by(protected, people)
+    posteriors = sum_by(posteriors, people)
+    posteriors /= np.bincount(people)[:, None]
     noise = np.random.default_rng(seed)
-    stored, batch = balancing.balance(modules, means, classes, [profile] * len(names), noise)
-    return Enrolled(dict(zip(names, stored, strict=True)), batch)
+    sealed, batch = balancing.balance(modules, alone, posteriors, [profile] * len(alone), noise)
+    return Enrolled(alone, sealed, batch)

@@ -1,187 +1,174 @@
 """How well each attribute can be read, by attackers that are retrained on the templates."""
 
-import warnings
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import partial
-from statistics import NormalDist
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.exceptions import ConvergenceWarning
 
 from aspecd_fr.audit.attackers import (
-    INVERTING,
-    SEVERAL,
-    Protect,
-    View,
-    inverting_attack,
-    kernel_attack,
-    standardised,
+    NEED_FEW_LABELS,
+    Labels,
+    Scores,
+    read_from_edits,
     trained_attacks,
 )
+from aspecd_fr.audit.enrolling import Enrolled, enrolled
+from aspecd_fr.audit.intervals import Figure, auc_figure, suppression_rate, with_more_labels
 from aspecd_fr.audit.population import FOLDS, Population
-from aspecd_fr.audit.unlabelled import by_class, module_scores
-from aspecd_fr.batching import cores, one_core
+from aspecd_fr.numeric.people import mean_by, sum_by
+from aspecd_fr.protection.protector import Protector
 from aspecd_fr.templates import Array, Matrix
 
-_SHARES_OF_DATA = (1 / 16, 1 / 4, 1)
-_FEWEST_WITH_SEVERAL, SEVERAL_PHOTOS = 40, 3
-_INDEPENDENT = 0.5  # attackers err alike: with shuffled labels, they count as this share of them
+Aucs = dict[str, dict[str, float]]  # by attribute, and then by attacker
+
+_MAX_KNOWN = 4000  # templates that an attacker learns from; its time grows with their cube
 
 
-@dataclass
+@dataclass(frozen=True)
 class Leak:
-    """Of one attribute in one population."""
+    """How well the best of some attackers reads one attribute."""
 
-    aucs: dict[str, list[float]] = field(default_factory=dict)  # an attacker's, a fold each
-    confusions: dict[str, Array] = field(default_factory=dict)
-    curve: dict[int, list[float]] = field(default_factory=dict)  # by the people an attacker knows
+    attacker: str
+    auc: Figure
+    aucs: dict[str, float]  # every attacker's
+    raw_auc: Figure | None = None
+    sr: Figure | None = None
 
-    def add(self, fold: "Leak") -> None:
-        for attacker, aucs in fold.aucs.items():
-            self.aucs.setdefault(attacker, []).extend(aucs)
-        for attacker, confusion in fold.confusions.items():
-            self.confusions[attacker] = self.confusions.get(attacker, 0) + confusion
-        for people, aucs in fold.curve.items():
-            self.curve.setdefault(people, []).extend(aucs)
-
-    def folds(self, attacker: str) -> Array:
-        """An attacker that is reliably wrong has read the attribute too."""
-        aucs = np.array(self.aucs[attacker])
-        return aucs if aucs.mean() >= 0.5 else 1 - aucs
-
-    def worst(self, among: tuple[str, ...] | None = None) -> str:
-        return max(among or self.aucs, key=lambda attacker: self.folds(attacker).mean())
-
-    def worst_with_one(self) -> str:
-        return self.worst(tuple(attacker for attacker in self.aucs if attacker != SEVERAL))
+    def against(self, raw: "Leak") -> "Leak":
+        return replace(self, raw_auc=raw.auc, sr=suppression_rate(raw.auc, self.auc))
 
 
-def measure_leaks(
-    population: Population, templates: Matrix, protect: Protect | None, seed: int
-) -> dict[str, Leak]:
-    """`protect` is the module, for the attacker who knows it; raw templates have none."""
-    found = module_scores(protect, templates).items()
-    ready = {
-        name: {
-            kind: by_class(own[name], classes, population.folds)
-            for kind, own in found
-            if name in own
-        }
-        for name, (_, classes) in population.classes.items()
-    }
-    attack = partial(_attack_fold, population, templates, protect, ready, seed)
-    leaks = gathered([partial(attack, fold) for fold in range(FOLDS)])
-    for leak in leaks.values():
-        _choose_several(leak)
-    return leaks
+Leaks = dict[str, Leak]  # by attribute
 
 
-def gathered(attacks: Iterable[Callable[[], dict[str, Leak]]]) -> dict[str, Leak]:
-    """Run the attacks side by side, and join what they find of each attribute."""
-    leaks: dict[str, Leak] = {}
-    # The products are too small for BLAS's threads, which only spin; a thread an attack does gain.
-    with warnings.catch_warnings(), one_core(), ThreadPoolExecutor(min(cores(), FOLDS)) as pool:
-        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is their regulariser
-        for found in pool.map(lambda attack: attack(), attacks):
-            for attribute, leak in found.items():
-                leaks.setdefault(attribute, Leak()).add(leak)
-    return leaks
+def unbalanced_leaks(
+    population: Population, templates: Matrix, module: object = None
+) -> tuple[Leaks, Leaks]:
+    """To an attacker with one template of a person, and to one with all of them or their mean."""
+    single, several = [], []
+    for fold in range(FOLDS):
+        held = population.folds == fold
+        _, first, people = np.unique(population.people[held], True, True)
+        means = mean_by(templates[held], people) if len(first) < len(people) else templates[:0]
+        found = learnt_attacks(population, templates, ~held, np.r_[templates[held], means], module)
+        single.append(aucs_of(_rows(found, slice(len(people))), population.labels_of(held)))
+        if len(means):
+            labels = population.labels_of(np.flatnonzero(held)[first])
+            fused = aucs_of(_rows(found, slice(len(people), None)), labels)
+            sums = {
+                name: {by: _averaged(own[: len(people)], people) for by, own in scores.items()}
+                for name, scores in found.items()
+            }
+            several.append(_joined(fused=fused, averaged=aucs_of(sums, labels)))
+    one, share = mean_aucs(single), 1 - 1 / FOLDS
+    every = {name: one[name] | mean_aucs(several).get(name, {}) for name in one}
+    return _leaks(population, one, share), _leaks(population, every, share)
 
 
-def auc(truth: Array, scores: Array) -> float:
-    """Macro-averaged, each class against the rest."""
-    ranks, aucs = rankdata(scores, axis=0), []
-    for value in np.unique(truth):
-        inside = ranks[truth == value, value]
-        aucs.append((inside.mean() - (len(inside) + 1) / 2) / (len(truth) - len(inside)))
-    return float(np.mean(aucs))
+def balanced_leaks(
+    population: Population, protector: Protector, templates: Matrix, gallery: Enrolled, seed: int
+) -> tuple[Leaks, Leaks]:
+    """To whoever opens a balanced gallery, and to them with the photos of a quarter of it too."""
+    module, firsts = protector.modules.module(protector.suppress), population.firsts
+    outsider = []
+    for half in (0, 1):  # an outsider's people must not be in the batch
+        batch = population.folds % 2 == half
+        stored = enrolled(protector, population.raw[batch], population.people[batch], seed).sealed
+        scores = learnt_attacks(population, templates, ~batch, stored, module)
+        outsider.append(aucs_of(scores, population.labels_of(firsts[batch[firsts]])))
+    insider, photos = attacks_within(population, gallery, module)
+    without = _leaks(
+        population, _joined(outsider=mean_aucs(outsider), insider=mean_aucs(insider)), 0.5
+    )
+    by_photos = _leaks(population, mean_aucs(photos), 1 / FOLDS)
+    return without, {name: worst_of([without[name], by_photos[name]]) for name in without}
 
 
-def chance(people: Array, attackers: int) -> dict[str, float]:
-    """The best of so many attackers' AUCs when nothing leaks, for classes of so many people.
+def attacks_within(
+    population: Population, gallery: Enrolled, module: object
+) -> tuple[list[Aucs], list[Aucs]]:
+    """For each fold: with the labels of the other three, and with the photos of that one."""
+    insider, photos, firsts = [], [], population.firsts
+    for fold in range(FOLDS):
+        held = population.folds[firsts] == fold
+        own, others = population.labels_of(firsts[held]), population.labels_of(firsts[~held])
+        quarter, rest = gallery.sealed[held], gallery.sealed[~held]
+        insider.append(aucs_of(trained_attacks(rest, others, quarter, module), own))
+        photos.append(aucs_of(read_from_edits(gallery.alone[held], quarter, own, rest), others))
+    return insider, photos
 
-    `typical` is its median, and it passes `rarely_above` one time in twenty.
-    """
-    variances = (people.sum() + 1) / (12 * people * (people.sum() - people))  # Mann and Whitney's
-    classes = len(people) if len(people) > 2 else 1  # two classes have one AUC between them
-    # Each fold also teaches the others, so a fluke between two people is counted twice.
-    deviation = float(2 * variances.mean() / classes) ** 0.5
-    rivals = attackers * _INDEPENDENT
+
+def worst_of(leaks: list[Leak]) -> Leak:
+    """The leak to someone who can make all of these attacks."""
+    best = max(leaks, key=lambda leak: leak.auc.value)
+    ends = max(leak.auc.low for leak in leaks), max(leak.auc.high for leak in leaks)
+    aucs = {attacker: auc for leak in leaks for attacker, auc in leak.aucs.items()}
+    return Leak(best.attacker, Figure.of(best.auc.value, *ends), aucs)
+
+
+def learnt_attacks(
+    population: Population, templates: Matrix, known: Array, targets: Matrix, module: object
+) -> Scores:
+    """By attackers who learn from the `known` rows, taking everyone's first photo first."""
+    rows = np.flatnonzero(known)
+    rows = rows[np.argsort(population.photo_numbers[rows], kind="stable")[:_MAX_KNOWN]]
+    return trained_attacks(templates[rows], population.labels_of(rows), targets, module)
+
+
+def aucs_of(scores: Scores, labels: Labels) -> Aucs:
     return {
-        name: round(min(1, 0.5 + deviation * NormalDist().inv_cdf((1 + p ** (1 / rivals)) / 2)), 3)
-        for name, p in (("typical", 0.5), ("rarely_above", 0.95))
+        name: {attacker: macro_auc(labels[name], own) for attacker, own in by_attacker.items()}
+        for name, by_attacker in scores.items()
     }
 
 
-def _attack_fold(
-    population: Population,
-    templates: Matrix,
-    protect: Protect | None,
-    ready: dict[str, dict[str, Array]],
-    seed: int,
-    fold: int,
-) -> dict[str, Leak]:
-    """`ready` has every row's scores from the attackers who need no training."""
+def macro_auc(members: Matrix, scores: Array) -> float:
+    """The mean over the classes, each against the rest. Rows of unknown class are left out."""
+    known = members.any(axis=1)
+    ranks, sizes = rankdata(scores[known], axis=0), members.sum(axis=0, dtype=float)
+    mean_ranks = (ranks * members[known]).sum(axis=0) / sizes
+    return float(np.mean((mean_ranks - (sizes + 1) / 2) / (len(ranks) - sizes)))
+
+
+def mean_aucs(folds: list[Aucs]) -> Aucs:
+    """Over the folds. An attacker that is reliably wrong has read the attribute too."""
+
+    def mean(name: str, attacker: str) -> float:
+        aucs = [fold[name][attacker] for fold in folds if attacker in fold.get(name, ())]
+        return round(0.5 + abs(float(np.mean(aucs)) - 0.5), 4)
+
+    return {
+        name: {attacker: mean(name, attacker) for attacker in attackers}
+        for name, attackers in (folds[0] if folds else {}).items()
+    }
+
+
+def _leaks(population: Population, aucs: Aucs, share: float) -> Leaks:
+    """The attackers learnt from this `share` of the people."""
     leaks = {}
-    views: dict[bytes, View] = {}  # attributes that are labelled on the same rows share one
-    for attribute, (_, classes) in population.classes.items():
-        known = (population.folds != fold) & (classes >= 0)
-        unknown = (population.folds == fold) & (classes >= 0)
-        view = views.setdefault(known.tobytes(), View(templates[known], templates[unknown]))
-        scores = trained_attacks(view, classes[known], seed)
-        scores |= {kind: own[unknown] for kind, own in ready[attribute].items()}
-        if protect is not None:
-            raw = population.faces.templates[known]
-            scores[INVERTING] = inverting_attack(view, raw, classes[known], protect)
-        leak = leaks[attribute] = Leak()
-        _record(leak, scores, classes[unknown])
-        _record_several(leak, scores, classes, unknown, population)
-        _record_curve(leak, view, classes[known], classes[unknown], population, known)
+    for name, own in aucs.items():
+        sizes, each = population.class_sizes(name), []
+        for attacker, value in own.items():
+            auc = auc_figure(value, sizes, len(own))
+            if attacker.split()[-1] not in NEED_FEW_LABELS:
+                auc = with_more_labels(auc, round(share * sizes.sum()))
+            each.append(Leak(attacker, auc, {attacker: value}))
+        leaks[name] = worst_of(each)
     return leaks
 
 
-def _record(leak: Leak, scores: dict[str, Array], truth: Array) -> None:
-    for attacker, own in scores.items():
-        leak.aucs[attacker] = [auc(truth, own)]
-        confusion = leak.confusions[attacker] = np.zeros((own.shape[1],) * 2, int)
-        np.add.at(confusion, (truth, standardised(own).argmax(axis=1)), 1)
+def _rows(scores: Scores, rows: slice) -> Scores:
+    return {name: {by: own[rows] for by, own in each.items()} for name, each in scores.items()}
 
 
-def _record_several(
-    leak: Leak, scores: dict[str, Array], classes: Array, unknown: Array, population: Population
-) -> None:
-    """Each attacker again, now averaging its scores over all of a person's templates."""
-    photos = np.bincount(population.people)
-    if (photos >= SEVERAL_PHOTOS).sum() < _FEWEST_WITH_SEVERAL:
-        return
-    people, first, person = np.unique(population.people[unknown], True, True)
-    chosen = photos[people] >= SEVERAL_PHOTOS
-    truth = classes[unknown][first][chosen]
-    for attacker, own in scores.items():
-        sums = np.zeros((len(people), own.shape[1]))
-        np.add.at(sums, person, own)
-        if len(set(truth)) > 1:
-            own_auc = auc(truth, (sums / np.bincount(person)[:, None])[chosen])
-            leak.aucs[f"{SEVERAL} {attacker}"] = [own_auc]
+def _averaged(scores: Array, people: Array) -> Array:
+    return np.asarray(sum_by(scores, people) / np.bincount(people)[:, None])
 
 
-def _choose_several(leak: Leak) -> None:
-    averaging = tuple(name for name in leak.aucs if name.startswith(SEVERAL))
-    if averaging and len(leak.aucs[averaging[0]]) == FOLDS:
-        leak.aucs[SEVERAL] = leak.aucs[leak.worst(averaging)]
-    for name in averaging:
-        del leak.aucs[name]
-
-
-def _record_curve(
-    leak: Leak, view: View, classes: Array, truth: Array, population: Population, known: Array
-) -> None:
-    for share in _SHARES_OF_DATA:
-        rows = population.people[known] < share * population.size
-        if len(set(classes[rows])) > classes.max() and rows.sum() > 2:
-            part = view if share == 1 else View(view.known[rows], view.unknown)
-            people = round(share * population.size * (FOLDS - 1) / FOLDS)
-            leak.curve.setdefault(people, []).append(auc(truth, kernel_attack(part, classes[rows])))
+def _joined(**kinds: Aucs) -> Aucs:
+    """With each attacker's name led by its kind."""
+    joined: Aucs = {}
+    for kind, aucs in kinds.items():
+        for name, own in aucs.items():
+            joined.setdefault(name, {}).update({f"{kind} {by}": auc for by, auc in own.items()})
+    return joined

@@ -5,66 +5,95 @@ from dataclasses import dataclass
 import numpy as np
 
 from aspecd_fr.methods.contract import LabelledTemplates
-from aspecd_fr.templates import Array
+from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.training.labels import demographic_groups
 
 FOLDS = 4
-MAX_ROWS, _MAX_PHOTOS = 5000, 25  # beyond this, the kernel attackers would take most of the time
 FEWEST_IN_CLASS = 2 * FOLDS  # people
+EVERYONE = "everyone"
+_FEWEST_IN_SOURCE = 100  # people; smaller sources are audited together
+_MAX_PEOPLE, _MAX_ROWS, _MAX_PHOTOS = 4000, 12_000, 25
 
 
 @dataclass(frozen=True)
 class Population:
+    """People in random order, with each person's templates together."""
+
     name: str
-    faces: LabelledTemplates  # people in random order, each person's rows together
+    rows: Array  # where each template was in the input
+    raw: Matrix
     people: Array  # numbered from 0, in that order
     folds: Array
-    groups: Array
-    classes: dict[str, tuple[list[str], Array]]  # names and numbers; -1 is unknown or too rare
+    groups: Array  # gender and ethnicity, as far as they are labelled
+    classes: dict[str, list[str]]  # of each attribute, those with enough people to test
+    labels: dict[str, Matrix]  # a column for each of those classes: 1 for its members
 
     @property
     def size(self) -> int:
-        return int(self.people.max()) + 1
+        return int(self.people[-1]) + 1
+
+    @property
+    def repeats(self) -> int:
+        """How many templates are not their person's first. Each gives a genuine comparison."""
+        return len(self.people) - self.size
 
     @property
     def firsts(self) -> Array:
         """Each person's first row."""
         return np.searchsorted(self.people, np.arange(self.size))
 
-    def class_sizes(self, attribute: str, photos: int = 1) -> Array:
-        """How many people with at least so many photos are in each class that has any."""
-        classes = self.classes[attribute][1]
-        rows = (classes >= 0) & (np.bincount(self.people)[self.people] >= photos)
-        return np.array([len(set(self.people[rows & (classes == c)])) for c in set(classes[rows])])
+    @property
+    def photo_numbers(self) -> Array:
+        """Which of its person's templates each row is, from 0."""
+        return np.asarray(np.arange(len(self.people)) - self.firsts[self.people])
+
+    def labels_of(self, rows: Array) -> dict[str, Matrix]:
+        return {name: members[rows] for name, members in self.labels.items()}
+
+    def class_sizes(self, attribute: str) -> Array:
+        return np.asarray(self.labels[attribute][self.firsts].sum(axis=0), float)
 
 
 def populations(faces: LabelledTemplates, seed: int) -> list[Population]:
-    return [
-        _population(str(source) or "everyone", faces.take(faces.sources == source), seed)
-        for source in np.unique(faces.sources)
-    ]
+    """One for each source, so that a difference between sources cannot pass for a leak."""
+    rows = np.flatnonzero(faces.damage == "")
+    names, sources = np.unique(faces.sources[rows], return_inverse=True)
+    people = np.unique(faces.people[rows], return_inverse=True)[1]
+    sizes = np.bincount(np.unique(np.c_[sources, people], axis=0)[:, 0])
+    apart = (sizes >= _FEWEST_IN_SOURCE) & (names != "")
+    named = np.where(apart, names, "the others" if apart.any() else EVERYONE)[sources]
+    return [sample(faces, rows[named == name], name, seed) for name in np.unique(named).tolist()]
 
 
-def _population(name: str, faces: LabelledTemplates, seed: int) -> Population:
-    people = np.unique(faces.people, return_inverse=True)[1]
-    people = np.random.default_rng(seed).permutation(people.max() + 1)[people]
+def sample(faces: LabelledTemplates, rows: Array, name: str, seed: int) -> Population:
+    """As many of the people in these rows as the attackers can use, the labelled ones first."""
+    _, first, people = np.unique(faces.people[rows], return_index=True, return_inverse=True)
+    blanks = sum((column[rows[first]] == "" for column in faces.labels.values()), 0 * first)
+    drawn = np.lexsort([np.random.default_rng(seed).random(len(first)), blanks])
+    people = np.argsort(drawn)[people]
     order = np.argsort(people, kind="stable")
-    photo = np.arange(len(order)) - np.searchsorted(people[order], people[order])
-    rows = order[photo < _MAX_PHOTOS][:MAX_ROWS]
-    faces, people = faces.take(rows), people[rows]
+    rows, people = rows[order], people[order]
+    photo = np.arange(len(rows)) - np.searchsorted(people, people)
+    # More people teach an attacker more than more photos of each do.
+    allowed = np.flatnonzero((people < _MAX_PEOPLE) & (photo < _MAX_PHOTOS))
+    kept = np.sort(allowed[np.argsort(photo[allowed], kind="stable")[:_MAX_ROWS]])
+    return _dealt(name, rows[kept], faces.take(rows[kept]), people[kept])
+
+
+def _dealt(name: str, rows: Array, faces: LabelledTemplates, people: Array) -> Population:
     groups, first = demographic_groups(faces), np.unique(people, return_index=True)[1]
     # Dealt out class by class, so that the folds are balanced.
-    dealt = np.lexsort([column[first] for column in faces.labels.values()] + [groups[first]])
-    folds = (np.argsort(dealt) % FOLDS)[people]
-    classes = {}
-    for attribute, labels in faces.labels.items():
-        names = [
+    order = np.lexsort([column[first] for column in faces.labels.values()] + [groups[first]])
+    folds = np.argsort(order) % FOLDS
+    classes, labels = {}, {}
+    for attribute, column in faces.labels.items():
+        testable = [
             value
-            for value in np.unique(labels[labels != ""]).tolist()
-            if len(set(people[labels == value])) >= FEWEST_IN_CLASS
-            and len(set(folds[labels == value])) == FOLDS
+            for value in np.unique(column[column != ""]).tolist()
+            if (own := column[first] == value).sum() >= FEWEST_IN_CLASS
+            and len(set(folds[own])) == FOLDS
         ]
-        if len(names) > 1:
-            numbers = np.where(np.isin(labels, names), np.searchsorted(names, labels), -1)
-            classes[attribute] = names, numbers
-    return Population(name, faces, people, folds, groups, classes)
+        if len(testable) > 1:
+            classes[attribute] = testable
+            labels[attribute] = (column[:, None] == np.array(testable)).astype(np.float32)
+    return Population(name, rows, faces.templates, people, folds[people], groups, classes, labels)

@@ -1,127 +1,102 @@
-"""Verification errors: overall, for each demographic group, and at the product's threshold."""
+"""Recognition errors: at fixed false match rates, and at the product's own threshold."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from aspecd_fr.audit.population import FEWEST_IN_CLASS, FOLDS, Population
-from aspecd_fr.batching import chunks
+from aspecd_fr.audit.enrolling import enrolled
+from aspecd_fr.audit.intervals import Figure, rate_figure
+from aspecd_fr.audit.population import Population
+from aspecd_fr.numeric.people import mean_by
 from aspecd_fr.protection.protector import Protector, protect_rows, score_shifts
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.thresholds.impostors import exceeded, score_counts, share_above
 
-FEWEST_GENUINE = 100
-GROUP_FMR = 1e-3
-DET_RATES = np.logspace(-4, -0.3, 24)
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Histograms of cosines."""
-
-    impostor: Array
-    genuine: Array
-
-    def threshold(self, fmr: float) -> float:
-        return float(exceeded(self.impostor, np.array(fmr)))
-
-    def fnmr(self, threshold: float) -> float:
-        return 1 - share_above(self.genuine, threshold)
-
-    def errors(self) -> dict[str, float]:
-        false_matches = 1 - np.cumsum(self.impostor) / self.impostor.sum()
-        misses = np.cumsum(self.genuine) / self.genuine.sum()
-        return {
-            "eer": float(np.maximum(false_matches, misses).min()),
-            "fnmr@1e-2": self.fnmr(self.threshold(1e-2)),
-            "fnmr@1e-3": self.fnmr(self.threshold(1e-3)),
-        }
-
-    def det(self) -> list[float]:
-        return [self.fnmr(self.threshold(rate)) for rate in DET_RATES]
-
-
-def scores_of(population: Population, templates: Matrix, others: Matrix | None = None) -> Scores:
-    return Scores(*score_counts(templates, population.people, others=others))
-
-
-def has_genuine_pairs(population: Population) -> bool:
-    photos = np.bincount(population.people)
-    pairs = np.bincount(population.folds, (photos[population.people] - 1) / 2, FOLDS)
-    return bool(pairs.sum() >= FEWEST_GENUINE and pairs.all() and population.size >= 2 * FOLDS)
-
-
-def errors_by_fold(population: Population, templates: Matrix) -> dict[str, Array]:
-    folds = [population.folds == fold for fold in range(FOLDS)]
-    errors = [Scores(*score_counts(templates[f], population.people[f])).errors() for f in folds]
-    return {name: np.array([fold[name] for fold in errors]) for name in errors[0]}
-
-
-def errors_by_group(
-    population: Population, templates: Matrix, threshold: float
-) -> dict[str, dict[str, float | None]]:
-    """At one threshold for all, with impostors from the target's own group."""
-    errors: dict[str, dict[str, float | None]] = {}
-    for group in np.unique(population.groups[population.groups != ""]).tolist():
-        rows = population.groups == group
-        people = len(set(population.people[rows]))
-        if people >= FEWEST_IN_CLASS:
-            scores = Scores(*score_counts(templates[rows], population.people[rows]))
-            enough = scores.genuine.sum() >= FEWEST_GENUINE / 5
-            errors[group] = {
-                "people": people,
-                "fmr": share_above(scores.impostor, threshold),
-                "fnmr": scores.fnmr(threshold) if enough else None,
-            }
-    return errors
+FEWEST_WITH_TWO = 10  # people with two templates, for a miss rate
+FIXED_RATES = {"fnmr@1e-2": 1e-2, "fnmr@1e-3": 1e-3, "fnmr@1e-4": 1e-4}
+_FEWEST_IN_TAIL = 10
+_MAX_ROWS = 6000  # all pairs of them are scored
 
 
 @dataclass(frozen=True)
-class Side:
-    """One side of many comparisons: templates for these rows of a population."""
+class Errors:
+    """Of new photos against a gallery, at the threshold that `verify` uses."""
 
-    rows: Array
-    raw: Matrix
-    protected: Matrix
-    score_shift: Array | None = None  # a gallery keeps none, so its threshold follows the probe
+    fnmr: Figure
+    fmr: Figure | None  # between people of one gender and ethnicity
+    groups: dict[str, "Errors"]
 
 
-def errors_at_own_threshold(
-    protector: Protector, population: Population, probes: Side, targets: Side
-) -> dict[str, float | None]:
-    """As `verify` decides. Impostors share their target's group.
+def can_measure_misses(people: Array) -> bool:
+    return bool((np.bincount(people) > 1).sum() >= FEWEST_WITH_TWO)
 
-    For raw templates the same thresholds are shifted until they let as many impostors through.
+
+def error_rates(
+    templates: Matrix, people: Array, others: Matrix | None = None
+) -> dict[str, Figure]:
+    """The equal error rate, and the miss rates at fixed false match rates, over all pairs.
+
+    `others` are the same photos protected in another way, to take one side of each pair from.
     """
-    assert probes.score_shift is not None
-    grid = np.linspace(0, 1, 101)
-    thresholds = [protector.judge(0, float(score_shift), None).threshold for score_shift in grid]
-    people, groups = population.people, np.unique(population.groups, return_inverse=True)[1]
-    mated, unmated = [], []  # how far each pair is above its threshold: raw, and protected
-    for part in chunks(len(probes.rows), 512):
-        rows, score_shift = probes.rows[part, None], probes.score_shift[part, None]
-        if targets.score_shift is not None:
-            score_shift = (score_shift + targets.score_shift) / 2
-        scores = [probes.raw[part] @ targets.raw.T, probes.protected[part] @ targets.protected.T]
-        margins = np.array(scores) - np.interp(score_shift, grid, thresholds).astype(np.float32)
-        same, once = people[rows] == people[targets.rows], rows > targets.rows
-        counted = once | (probes is not targets)
-        mated.append(margins[:, counted & same])
-        unmated.append(margins[:, counted & ~same & (groups[rows] == groups[targets.rows])])
-    genuine, impostor = np.hstack(mated), np.hstack(unmated)
-    false_matches, enough = int((impostor[1] >= 0).sum()), genuine.shape[1] >= FEWEST_GENUINE
-    shift = -np.partition(np.r_[-impostor[0], np.inf], false_matches)[false_matches]
+    _, people, photos = np.unique(people, return_inverse=True, return_counts=True)
+    rows = np.lexsort([people, photos[people] == 1])[:_MAX_ROWS]  # genuine pairs come first
+    people = people[rows]
+    scores = templates[rows] @ (templates if others is None else others)[rows].T
+    once, same = np.tri(len(rows), k=-1, dtype=bool), people[:, None] == people
+    genuine, owners = scores[once & same], people[np.nonzero(once & same)[0]]
+    impostor, rising = np.sort(scores[once & ~same]), np.sort(genuine)
+    false_matches = 1 - np.searchsorted(impostor, rising) / len(impostor)
+    crossing = np.argmin(np.abs(false_matches - np.arange(len(rising)) / len(rising)))
+    thresholds = {"eer": rising[crossing]}
+    for name, rate in FIXED_RATES.items():
+        thresholds[name] = impostor[int((1 - rate) * len(impostor))]
     return {
-        "threshold": thresholds[0],
-        "fmr": false_matches / max(impostor.shape[1], 1),
-        "fnmr": float(np.mean(genuine[1] < 0)) if enough else None,
-        "raw_fnmr": float(np.mean(genuine[0] <= shift)) if enough else None,
-        "genuine_pairs": genuine.shape[1],
-        "impostor_pairs": impostor.shape[1],
+        name: rate_figure(np.bincount(owners, genuine < threshold), np.bincount(owners))
+        for name, threshold in thresholds.items()
     }
 
 
-def photos(protector: Protector, population: Population, rows: Array) -> Side:
-    modules, raw = protector.modules, population.faces.templates[rows]
-    protected = np.asarray(protect_rows(modules, raw, protector.suppress))
-    return Side(rows, raw, protected, score_shifts(modules, raw))
+def gallery_errors(protector: Protector, population: Population, seed: int) -> dict[str, Errors]:
+    """Every second photo of each person is compared with a gallery that is made of the others."""
+    modules, profile = protector.modules, protector.suppress
+    kept = population.photo_numbers % 2 == 0
+    raw, owners = population.raw[~kept], population.people[~kept]
+    enrolment = population.raw[kept], population.people[kept]
+    gallery = enrolled(protector, *enrolment, seed)
+    shifts, rates = score_shifts(modules, raw), modules.rates(profile)
+    thresholds = np.array([[rates.to_verify(None, float(own))] for own in shifts], np.float32)
+    probes = np.asarray(protect_rows(modules, raw, profile))
+    groups = population.groups[population.firsts]
+    strangers = (groups[owners, None] == groups) & (owners[:, None] != np.arange(len(groups)))
+    unsealed = probes @ gallery.alone.T - thresholds
+    plain = _as_strict(raw @ mean_by(*enrolment).T - thresholds, unsealed, strangers)
+    margins = {"raw": plain, "unsealed": unsealed, "sealed": probes @ gallery.sealed.T - thresholds}
+    return {kind: _errors(own >= 0, strangers, owners, groups) for kind, own in margins.items()}
+
+
+def _as_strict(raw: Array, protected: Array, strangers: Array) -> Array:
+    """Raw margins over the threshold, shifted to give as many false matches as protected ones."""
+    if not strangers.any():
+        return raw
+    before, after = np.sort(raw[strangers]), np.sort(protected[strangers])
+    # The very highest scores are flukes, so the two are lined up a little further down.
+    rank = min(max(int((after >= 0).sum()), _FEWEST_IN_TAIL), len(after))
+    return np.asarray(raw - before[-rank] + after[-rank])
+
+
+def _errors(matched: Array, strangers: Array, owners: Array, groups: Array) -> Errors:
+    """The first two have a row a probe and a column a person, and `groups` has a label a person."""
+    misses = ~matched[np.arange(len(owners)), owners]
+    counts = misses, np.ones(len(owners)), (matched & strangers).sum(axis=1), strangers.sum(axis=1)
+    people = np.array([np.bincount(owners, own, len(groups)) for own in counts])
+
+    def rates(
+        missed: Array, tried: Array, wrong: Array, pairs: Array
+    ) -> tuple[Figure, Figure | None]:
+        return rate_figure(missed, tried), rate_figure(wrong, pairs) if pairs.any() else None
+
+    by_group = {
+        name: Errors(*rates(*people[:, groups == name]), {})
+        for name in np.unique(groups[groups != ""]).tolist()
+        if np.count_nonzero(people[1, groups == name]) >= FEWEST_WITH_TWO
+    }
+    return Errors(*rates(*people), by_group)

@@ -1,41 +1,138 @@
-"""Writing `results.json` and `report.html`."""
+"""An audit's result, and its three forms: text, `results.json` and `report.html`."""
 
 import json
-from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from aspecd_fr.audit.comparison import run_audit
-from aspecd_fr.audit.evidence import Evidence
-from aspecd_fr.audit.figures import draw
-from aspecd_fr.audit.population import populations
-from aspecd_fr.audit.subjects import Subject
-from aspecd_fr.audit.verdict import ATTACKERS, ROLES
+from aspecd_fr.audit.intervals import ATTACKER_PEOPLE
+from aspecd_fr.audit.measuring import Measured
+from aspecd_fr.audit.table import MISSES, Cell, Layout, interval, layout
 from aspecd_fr.files import StrPath
-from aspecd_fr.progress import say
-from aspecd_fr.templates import unit
+from aspecd_fr.names import printable
+
+_LEGEND = (
+    "An attribute's figure is the best attacker's AUC: 0.50 is guessing, and 1.00 is always right.",
+    "Ranges are 95% intervals. A figure in square brackets is the reference, measured on public data.",
+)
 
 
-def audit_into(
-    out: StrPath, evidence: Evidence, subjects: Sequence[Subject], seed: int = 0
-) -> dict[str, Any]:
-    folder, faces = Path(out), evidence.faces
-    folder.mkdir(parents=True, exist_ok=True)
-    results = run_audit(evidence, subjects, seed)
-    (folder / "results.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
-    say("Drawing the report")
-    shown = max(
-        (p for p in populations(faces, seed) if set(subjects[0].suppress) & set(p.classes)),
-        key=lambda population: population.size,
-    )
-    figures = draw(results, shown, unit(subjects[0].protect(shown.faces.templates)), seed)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("aspecd_fr.audit", "."), autoescape=True, trim_blocks=True
-    )
-    page = environment.get_template("report.html.jinja").render(
-        results=results, figures=figures, shown=shown.name, attackers=ATTACKERS, roles=ROLES
-    )
-    (folder / "report.html").write_text(page, encoding="utf-8")
-    return results
+@dataclass(frozen=True)
+class Audit:
+    """What `audit_people` found. `print` it for the table and the verdict.
+
+    Attributes:
+        table: The figures to decide from, a `Cell` for each holder, attribute and privacy level.
+        verdict: What the table says at the recommended level, a sentence for each figure.
+        cautions: What the figures rest on, and what they cannot tell.
+        privacy: The recommended level. It is None for a method that has no modules.
+        recommendation: The advice, in sentences.
+        command: The command that enrols these people as advised.
+        methods: Every figure of each method and level. docs/audit.md describes the fields.
+        populations: For each population, its number of `people` and of `templates`, and the
+            `classes` of each attribute that were tested.
+        labels: "given", or "model-labelled" if any attribute was guessed.
+        model_labelled: The attributes that were guessed.
+        people: "named", or "guessed" if they were told apart by likeness.
+        inputs: How many photos or templates were `offered`, and how many were `skipped`.
+        date: The day of the audit.
+        version: The release of aspecd-fr.
+        seed: The seed, which gives the same figures again.
+    """
+
+    table: list[Cell]
+    verdict: list[str]
+    cautions: list[str]
+    privacy: str | None
+    recommendation: list[str]
+    command: str | None
+    methods: list[Measured]
+    populations: dict[str, dict[str, Any]]
+    labels: str
+    model_labelled: tuple[str, ...]
+    people: str
+    inputs: dict[str, int]
+    date: str
+    version: str
+    seed: int
+
+    def __str__(self) -> str:
+        parts = [self._table_lines(name, sections) for name, sections in self._layouts().items()]
+        parts.append(list(_LEGEND))
+        if not self.privacy or len({method.name for method in self.methods}) > 1:
+            parts += [_aligned(self._comparison(name)) for name in self.populations]
+        at = [f"At {self.privacy} privacy:"] if self.privacy else []
+        parts += [at + [f"- {line}" for line in self.verdict]]
+        parts += [["Keep in mind:"] + [f"- {line}" for line in self.cautions]]
+        if self.command:
+            parts.append([*self.recommendation, f"    {self.command}"])
+        return "\n\n".join("\n".join(map(printable, lines)) for lines in parts)
+
+    def save(self, folder: StrPath) -> None:
+        """Write `results.json` and a self-contained `report.html`, replacing earlier ones.
+
+        Args:
+            folder: Where to write them. It is made if need be.
+        """
+        import jinja2
+
+        loader = jinja2.PackageLoader("aspecd_fr.audit", ".")
+        environment = jinja2.Environment(
+            loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+        )
+        page = environment.get_template("report.html.jinja").render(
+            audit=self,
+            layouts=self._layouts(),
+            comparisons={name: self._comparison(name) for name in self.populations},
+            interval=interval,
+            attacker_people=ATTACKER_PEOPLE,
+            MISSES=MISSES,
+        )
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "results.json").write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+        (folder / "report.html").write_text(page, encoding="utf-8")
+
+    def _layouts(self) -> dict[str, Layout]:
+        by_population = groupby(self.table, lambda cell: cell.population)
+        return {name: layout(list(cells)) for name, cells in by_population}
+
+    def _table_lines(self, population: str, sections: Layout) -> list[str]:
+        size, (_, first_row) = self.populations[population]["people"], sections[0][1][0]
+        rows = [[f"{population} ({size:,})", *(cell.privacy for cell in first_row)]]
+        for heading, own in sections:
+            rows.append([heading])
+            rows += [[f"  {label}", *map(_with_reference, cells)] for label, cells in own]
+        return _aligned(rows)
+
+    def _comparison(self, population: str) -> list[list[str]]:
+        """A header, and a row a method: one template at a time, as research papers measure it."""
+        names = self.populations[population]["classes"]
+        header = [population, *(f"{kind} {name}" for name in names for kind in ("AUC", "SR"))]
+        errors = {"eer": "EER", "fnmr@1e-2": "FNMR at 1%", "fnmr@1e-3": "FNMR at 0.1%"}
+        errors = errors if self.methods[0].populations[population].verification else {}
+        rows = [[*header, *errors.values()]]
+        for side, method in [("raw", self.methods[0]), *(("protected", m) for m in self.methods)]:
+            found = method.populations[population]
+            leaks = [found.attributes[name]["one_template"] for name in names]
+            pairs = [(own.raw_auc, None) if side == "raw" else (own.auc, own.sr) for own in leaks]
+            rows.append(
+                [
+                    "raw" if side == "raw" else method.title,
+                    *(interval(figure) if figure else "" for pair in pairs for figure in pair),
+                    *(interval(found.verification[key][side], percent=True) for key in errors),
+                ]
+            )
+        return rows
+
+
+def _with_reference(cell: Cell) -> str:
+    return f"{cell.text} [{cell.reference_text}]" if cell.reference else cell.text
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """A row of one cell is a heading, and sets no width."""
+    full = [row for row in rows if len(row) == len(rows[0])]
+    widths = [max(map(len, column)) for column in zip(*full, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

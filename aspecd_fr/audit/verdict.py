@@ -1,174 +1,169 @@
-"""An audit's findings in plain words."""
+"""The audit's table in plain words. Each claim is made from one cell, so none can disagree."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import groupby, starmap
 
+from aspecd_fr.audit.inputs import AuditInput
+from aspecd_fr.audit.intervals import ATTACKER_PEOPLE, Figure
+from aspecd_fr.audit.measuring import Measured
+from aspecd_fr.audit.population import FEWEST_IN_CLASS, Population
+from aspecd_fr.audit.recognition import FEWEST_WITH_TWO
+from aspecd_fr.audit.table import (
+    HOLDERS,
+    KEY_AND_PHOTOS,
+    MISSES,
+    NO_KEY,
+    RAW,
+    SEALED,
+    TEMPLATES,
+    Cell,
+)
 from aspecd_fr.protection.balancing import FEWEST_PEOPLE
 from aspecd_fr.protection.module_set import LEAKS
+from aspecd_fr.protection.reference import grade
 from aspecd_fr.thresholds.rates import VERIFY_FMR
 
-Json = dict[str, Any]
-
-SOUND_PEOPLE = 200
-ATTACKERS = {
-    "svm": "a support vector machine",
-    "mlp": "a neural network",
-    "logistic": "logistic regression",
-    "neighbours": "nearest neighbours",
-    "lookalikes": "a vote of look-alikes",
-    "quadratic": "a kernel on covariances",
-    "gaussian": "a quadratic discriminant",
-    "combined": "three methods together",
-    "inverting": "undoing the modules",
-    "several": "several templates of each person",
-    "spectral": "patterns among the scores",
-    "guesser": "the modules' own classifier",
-    "maps": "the modules' class maps",
-}
-ROLES = {
-    "unlabelled": "someone with only the gallery",
-    "outsider": "an outsider with labelled faces of similar people",
-    "insider": "an insider who knows the labels of most people",
-    "acquaintance": "someone with the enrolled photos and labels of most people",
-}
-_GRADES = (
-    (0.6, "is hard to read"),
-    (0.7, "is much harder to read, but not hidden"),
-    (0.85, "is harder to read, but still leaks"),
-    (1.1, "can still be read"),
-)
-_VAGUE = 0.65  # where chance reaches this AUC, a sizeable leak could go unseen
-_FEWEST_FALSE_MATCHES = 5  # to speak of a rate
+MOST_EXTRA_MISSES = 0.03  # what a recommended level may add to the miss rate of raw templates
+_WIDEST = 0.15  # a wider interval of an AUC says too little to go by
 
 
-def verdict(results: Json) -> list[str]:
-    method = results["methods"][0]
-    headline, lines = method["headline"], []
-    if method["fitted_to_these_people"]:
+def recommend(table: Sequence[Cell], population: str) -> tuple[str, list[str]]:
+    """A privacy level, and the sentences that advise it. `population` has the best known cost."""
+    row = [c for c in table if (c.population, c.holder, c.measure) == (population, SEALED, MISSES)]
+    level, why = _level(row[0].figure, {cell.privacy: cell.figure for cell in row[1:]})
+    advice = [f"Seal the gallery with a key, and use {level} privacy. {why}".strip()]
+    if any(cell.holder == KEY_AND_PHOTOS for cell in table):
+        advice.append(
+            "Enrol everyone in one run, so that they are balanced. Then delete the enrolled "
+            "photos, or keep them from whoever holds the key; if you cannot, add --no-balance."
+        )
+    return level, advice
+
+
+def findings(table: Sequence[Cell], level: str, result: Measured) -> list[str]:
+    """What the table says at one level."""
+    if result.fitted_to_these_people:
+        return [
+            "These figures are not valid: the modules were fitted to some of these very photos, "
+            "and treat them unlike anyone else's. Audit other people."
+        ]
+    lines = [f"These modules {LEAKS}."] if result.modules and result.modules["leaks"] else []
+    if result.modules:
         lines.append(
-            "These figures are not valid: the modules were fitted to these very templates. "
-            "Audit other people."
+            "A sealed gallery shows a thief or the database's administrator nothing of anyone."
         )
-    if method["modules"] and method["modules"]["leaks"]:
-        lines.append(f"These modules {LEAKS}.")
-    for name in method["suppress"]:
-        tested = name in headline["attributes"]
-        lines += (
-            _leak(name, method) if tested else [f"{name.capitalize()} has too few labels to test."]
-        )
-    lines.append(_cost(headline, results["people"] == "named"))
-    if guessed := [name for name in method["suppress"] if name in results["model_labelled"]]:
-        lines.append(
-            f"The figures for {' and '.join(guessed)} are model-labelled: they say how well a "
-            "model's guess from the raw template can be read, and that guess can be wrong."
-        )
+    raw = {(c.population, c.holder, c.measure): c for c in table if c.privacy == RAW}
+    cells = [(c, raw[c.population, c.holder, c.measure]) for c in table if c.privacy == level]
+    for (population, holder, is_cost), own in groupby(cells, _topic):
+        where = f"In {population}: " if len(result.populations) > 1 else ""
+        if not is_cost and holder != SEALED:
+            lines.append(f"{where}To {HOLDERS[holder]}, {'; '.join(starmap(leak_words, own))}.")
+        elif is_cost and holder != NO_KEY:
+            lines.append(where + _cost_sentence(*next(own)))
     return [
         *lines,
         "Suppression is not anonymity: a protected template still identifies its owner.",
     ]
 
 
-def cautions(results: Json) -> list[str]:
-    lines, details = [], results["methods"][0]["populations"]
-    for name, population in results["populations"].items():
-        where = "" if name == "everyone" else f" in {name}"
-        if population["people"] < SOUND_PEOPLE:
-            lines.append(
-                f"Too few people for a sound figure: there are {population['people']}{where}, and "
-                f"{SOUND_PEOPLE} are needed."
-            )
-        own = details[name].get("own_threshold")
-        often = own and own["fmr"] * own["impostor_pairs"] >= _FEWEST_FALSE_MATCHES
-        if often and own["fmr"] > 2 * VERIFY_FMR:
-            lines.append(
-                f"Different people{where} who share a gender and an ethnicity pass the threshold "
-                f"once in {1 / own['fmr']:,.0f} times, not once in {1 / VERIFY_FMR:,.0f}. Unless "
-                "some people are there under two names, ask for a lower false match rate."
-            )
-    stored = next(iter(details.values())).get("stored")
-    if stored and not stored["batch"]:
+def leak_words(cell: Cell, raw: Cell) -> str:
+    """The grade is always that of the interval's upper end, which rises as the people get fewer."""
+    name, auc = cell.measure, cell.figure
+    if auc and raw.figure and auc.low > raw.figure.value:
+        return f"{name} is easier to read than it was with no protection (AUC {cell.text})"
+    if auc and auc.high - auc.low <= _WIDEST:
+        return f"{name} is {grade(auc.high)} (AUC {cell.text})"
+    notes = [f"AUC {cell.text}"] if auc else []
+    notes += [f"reference {cell.reference_text}"] if cell.reference else []
+    figures = f" ({', '.join(notes)})" if notes else ""
+    at_worst = grade(auc.high if auc else 1)
+    return f"{name} may be {at_worst}, but there are too few people to tell{figures}"
+
+
+def cautions(given: AuditInput, populations: Sequence[Population], result: Measured) -> list[str]:
+    """What the figures rest on, and what they cannot tell."""
+    lines = []
+    if given.guessed:
         lines.append(
-            "These people would be stored unbalanced: balancing takes modules that can do it, and "
-            f"{FEWEST_PEOPLE} people who are enrolled together."
+            f"There were no labels of {' or '.join(given.guessed)}, so those figures are "
+            "model-labelled: they say how well a model's guess from the raw template can be read."
         )
-    offered, skipped = results["inputs"]["offered"], results["inputs"]["skipped"]
-    if skipped:
-        lines.append(f"{skipped:,} of the {offered:,} photos gave no template.")
-    used = sum(population["templates"] for population in results["populations"].values())
-    if used < offered - skipped:
-        lines.append(f"{used:,} of the {offered - skipped:,} templates were audited.")
+    if not given.named:
+        lines.append("Nobody was named, so people were told apart by likeness.")
+    for population in populations:
+        where = f"In {population.name}: " if len(populations) > 1 else ""
+        lines += [where + line for line in _cautions_of(given, population, result)]
+    if given.skipped:
+        lines.append(f"{given.skipped:,} of the {given.offered:,} photos gave no template.")
+    used, usable = sum(len(own.people) for own in populations), given.offered - given.skipped
+    if used < usable:
+        lines.append(f"{used:,} of the {usable:,} templates were audited.")
     return [
         *lines,
-        "The attackers learnt from these people alone. One with more labelled faces reads more.",
+        f"The upper end of each AUC allows for an attacker with {ATTACKER_PEOPLE:,} labelled faces "
+        "of people like these, so it rises when few people are audited. An attacker with more "
+        "faces than that can read more.",
     ]
 
 
-def _leak(name: str, method: Json) -> list[str]:
-    title, alone = name.capitalize(), _most_telling(method, name, "worst", "one_template")
-    if not alone:
-        return [f"{title} could not be read even from raw templates, so nothing is shown."]
-    lines = [_finding(title, alone, "in templates protected one at a time")]
-    if stored := _most_telling(method, name, "stored"):
-        lines.insert(0, _finding(title, stored, "in a gallery of these people, enrolled together"))
-        if (own := _most_telling(method, name, "acquaintance")) and _beyond_chance(own):
-            lines[0] += f" But {ROLES['acquaintance']} reads the rest at {_reach(own)}."
-    return lines
+def _topic(pair: tuple[Cell, Cell]) -> tuple[str, str, bool]:
+    return pair[0].population, pair[0].holder, pair[0].measure == MISSES
 
 
-def _most_telling(method: Json, name: str, *keys: str) -> Json | None:
-    """The largest leak; but a sure one comes before any that chance could have given."""
-    leaks = [
-        leak | {"population": population}
-        for population, detail in method["populations"].items()
-        for part in (detail, detail.get("stored", {}))
-        for key in keys
-        if (leak := part.get("attributes", {}).get(name, {}).get(key)) and leak["sr"]
-    ]
-    return min(leaks, key=lambda own: (not _beyond_chance(own), own["sr"]["value"]), default=None)
-
-
-def _finding(name: str, leak: Json, where: str) -> str:
-    if _beyond_chance(leak):
-        grade = next(words for bound, words in _GRADES if leak["auc"]["value"] < bound)
-    elif leak["chance"]["rarely_above"] > _VAGUE:
-        grade = "is neither shown to leak nor shown to be hidden"
-    else:
-        grade = "is read no better than chance allows"
-    return (
-        f"{name} {grade} {where}: {_reach(leak)}, against {leak['raw_auc']['value']:.2f} on raw "
-        f"templates. Chance alone gives about {leak['chance']['typical']:.2f}, and seldom over "
-        f"{leak['chance']['rarely_above']:.2f}."
+def _level(raw: Figure | None, misses: dict[str, Figure | None]) -> tuple[str, str]:
+    """Leave the standard level only where the measured cost gives a reason to."""
+    if len(misses) == 1 or "standard" not in misses:
+        return next(iter(misses)), ""
+    if raw is None:
+        return "standard", "That is the default, and the cost to these people is not known."
+    limit, strong, standard = (
+        raw.value + MOST_EXTRA_MISSES,
+        misses.get("strong"),
+        misses["standard"],
     )
+    extra = f"{MOST_EXTRA_MISSES * 100:.0f} misses in 100 comparisons"
+    if strong and strong.high <= limit:
+        return "strong", f"It hides the most, and adds fewer than {extra}."
+    if standard and standard.low > limit and "light" in misses:
+        return "light", f"Standard privacy would add more than {extra}."
+    return "standard", f"Strong privacy might add more than {extra}." if strong else ""
 
 
-def _beyond_chance(leak: Json) -> bool:
-    return bool(leak["auc"]["value"] > leak["chance"]["rarely_above"])
-
-
-def _reach(leak: Json) -> str:
-    where = "" if leak["population"] == "everyone" else f" in {leak['population']}"
-    return f"an AUC of {leak['auc']['value']:.2f}{where} (SR {max(leak['sr']['value'], 0):.2f})"
-
-
-def _cost(headline: Json, named: bool) -> str:
-    if not named:
+def _cost_sentence(cell: Cell, raw: Cell) -> str:
+    if cell.figure:
+        setting = "At 0.1% false matches" if cell.holder == TEMPLATES else "In a sealed gallery"
         return (
-            "The cost in recognition is not known: nobody is named, and people who are grouped by "
-            "likeness lack the hard photos on which misses happen."
+            f"{setting}, {cell.text} of genuine comparisons are missed, against {raw.text} "
+            "without protection."
         )
-    if not (cost := headline["verification"]):
-        return "The cost in recognition is not measured: too few people have two templates."
-    where = "" if cost["population"] == "everyone" else f" in {cost['population']}"
-    parts = [
-        f"{own['fnmr']:.1%} {what} ({own['raw_fnmr']:.1%} without protection)"
-        for key, what in (
-            ("stored_own_threshold", "of new photos miss their person's stored template"),
-            ("own_threshold", "of pairs of one person's photos miss each other"),
-        )
-        if (own := headline[key]) and own["fnmr"] is not None
-    ]
-    before, now = (cost["fnmr@1e-2"][side]["value"] for side in ("raw", "protected"))
-    start = f"At the product's own threshold{where}, {', and '.join(parts)}. " if parts else ""
-    return (
-        f"{start}At 1% false matches{where}, {now:.1%} of genuine pairs are missed, against "
-        f"{before:.1%} without protection."
+    unknown = (
+        f"The miss rate is not known: that takes {FEWEST_WITH_TWO} named people with two photos"
     )
+    if cell.reference is None:
+        return f"{unknown}."
+    return (
+        f"{unknown}. The reference figure for clear photos is {cell.reference_text}, against "
+        f"{raw.reference_text} without protection."
+    )
+
+
+def _cautions_of(given: AuditInput, population: Population, result: Measured) -> Iterator[str]:
+    found = result.populations[population.name]
+    for name in result.suppress:
+        seen = set(given.faces.labels[name][population.rows].tolist()) - {""}
+        if name not in population.classes:
+            yield f"Testing {name} takes two classes of {FEWEST_IN_CLASS} labelled people each."
+        elif rare := len(seen) - len(population.classes[name]):
+            yield f"{rare} of the {len(seen)} classes of {name} had too few people to test."
+    if result.modules and not found.batch:
+        yield (
+            "These people would not be balanced. That takes modules that can do it, and "
+            f"{FEWEST_PEOPLE} people who are enrolled together."
+        )
+    fmr = found.gallery["sealed"].fmr if found.gallery else None
+    if fmr and fmr.low > 2 * VERIFY_FMR:
+        yield (
+            f"Different people of one gender and ethnicity match once in {1 / fmr.high:,.0f} to "
+            f"{1 / fmr.low:,.0f} comparisons, not once in {1 / VERIFY_FMR:,.0f}. Unless some "
+            "people are there under two names, ask for a lower false match rate."
+        )

@@ -2,17 +2,15 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from aspecd_fr.cli.commands import argument, command, shared
-from aspecd_fr.cli.inputs import job_of
-from aspecd_fr.cli.output import DONE, SOME_SKIPPED, complain, emit, summarise
-from aspecd_fr.errors import InputError, require_extra
+from aspecd_fr.cli.output import DONE, SOME_SKIPPED, emit, summarise
 
 if TYPE_CHECKING:
     from aspecd_fr.training.train import Training
 
-AUDIT_PACKAGES = "sklearn", "matplotlib", "jinja2"
+AUDIT_PACKAGES = ("jinja2",)
 
 
 @command(
@@ -26,7 +24,17 @@ AUDIT_PACKAGES = "sklearn", "matplotlib", "jinja2"
         metavar="L.csv",
         help="a person column and attributes: a row a template, or for photos a row a person",
     ),
-    *shared("encoding suppress privacy pack device seed"),
+    argument(
+        "--protected",
+        metavar="OWN.npy",
+        help="audit what another program made of RAW.npy, row for row",
+    ),
+    argument(
+        "--privacy",
+        choices=("light", "standard", "strong"),
+        help="audit only this level (default: all three)",
+    ),
+    *shared("encoding suppress pack device seed"),
     argument("--out", required=True, metavar="DIR", help="for report.html and results.json"),
     argument("--method", metavar="A,B", help="methods side by side; the first is judged"),
     argument("--modules", metavar="DIR", action="append", help="may be given several times"),
@@ -39,33 +47,41 @@ AUDIT_PACKAGES = "sklearn", "matplotlib", "jinja2"
     argument("--strengths", metavar="S,T", help="with --fit (default: 0.5,1,2)"),
 )
 def audit(args: Namespace) -> int:
-    require_extra("audit", *AUDIT_PACKAGES)
-    from aspecd_fr.audit.job import AuditJob
+    from aspecd_fr.audit.job import audit_people
 
-    results = job_of(AuditJob, args).run()
+    options = "out labels protected suppress privacy method modules fit strengths encoding pack"
+    chosen = {name: getattr(args, name) for name in options.split()}
+    result = audit_people(args.people, device=args.device, seed=args.seed, **chosen)
     if args.json:
-        shown = {name: results[name] for name in ("verdict", "cautions", "labels")}
-        emit(shown | {"headline": results["methods"][0]["headline"]})
-    _tell(results, Path(args.out), args.json)
-    return SOME_SKIPPED if results["inputs"]["skipped"] else DONE
+        shown = "table", "verdict", "cautions", "privacy", "recommendation", "command", "labels"
+        fields = {name: getattr(result, name) for name in shown}
+        emit(fields | {"headline": result.methods[0].headline})
+    _tell(str(result).splitlines(), Path(args.out), args.json)
+    return SOME_SKIPPED if result.inputs["skipped"] else DONE
 
 
 def audit_training(training: "Training", out: Path, args: Namespace) -> None:
-    from aspecd_fr.audit.evidence import Evidence
-    from aspecd_fr.audit.report import audit_into
-    from aspecd_fr.audit.subjects import existing
+    """Audit new modules on the people who were set aside from their fit."""
+    from aspecd_fr.audit.inputs import AuditInput
+    from aspecd_fr.audit.job import run_audit
+    from aspecd_fr.audit.protections import of_modules
+    from aspecd_fr.audit.table import interval
 
     faces = training.aside.undamaged()
-    evidence = Evidence(faces, len(faces), named=False)  # the data set names nobody
-    try:
-        results = audit_into(out, evidence, [existing(training.modules, None)], args.seed)
-        _tell(results, out, args.json)
-    except InputError as error:
-        complain(f"the modules were not audited: {error}")
+    given = AuditInput(faces, len(faces), named=False)  # the data set names nobody
+    result = run_audit(given, of_modules([training.modules], None, every_level=True), args.seed)
+    result.save(out)
+    lines = [
+        f"Among people who were set aside from the fit, {name} is read from one protected template "
+        f"with an AUC of {interval(leaks['one_template'].auc)}, where 0.50 is guessing."
+        for name, leaks in result.methods[0].headline.attributes.items()
+        if name in result.methods[0].suppress
+    ]
+    _tell(lines, out, args.json)
 
 
-def _tell(results: dict[str, Any], out: Path, as_json: bool) -> None:
-    for line in [*results["verdict"], *results["cautions"], f"See {out / 'report.html'}."]:
+def _tell(lines: list[str], out: Path, as_json: bool) -> None:
+    for line in [*lines, "", f"The report is in {out / 'report.html'}."]:
         summarise(line, as_json)
 
 

@@ -16,9 +16,9 @@ from aspecd_fr.protection.module_set import ModuleSet
 FIGURES = Path(__file__).with_suffix(".json")
 _GRADES = (
     (0.65, "hard to read"),
-    (0.8, "partly hidden"),
+    (0.8, "partly readable"),
     (0.95, "readable for most people"),
-    (1.0, "not hidden"),
+    (1.0, "easy to read"),
 )
 
 
