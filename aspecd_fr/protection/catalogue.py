@@ -107,14 +107,9 @@ def with_key(modules: ModuleSet, key: StrPath | None) -> ModuleSet:
 @cache
 def shipped_signatures(recogniser: Recogniser) -> dict[str, Array]:
     """What tells the output of each shipped module file, under the options that select it."""
-    found = {}
-    for path in sorted((SHIPPED / recogniser.name).rglob(f"*{SUFFIX}")) if recogniser.pack else ():
-        method, *strong, _ = path.name.split(".")
-        words = f"method {method}" + ", privacy strong" * len(strong)
-        words += ", modules 0.1" * (path.parent.name == "0.1")
-        if (signature := module_file.signature_in(path)) is not None:
-            found[words] = signature
-    return found
+    files = sorted((SHIPPED / recogniser.name).glob(f"*{SUFFIX}")) if recogniser.pack else []
+    found = {f"method {path.stem}": module_file.signature_in(path) for path in files}
+    return {words: signature for words, signature in found.items() if signature is not None}
 
 
 def _file_in(folder: Path, method: str | None, privacy: str | None) -> Path:
