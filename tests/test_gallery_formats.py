@@ -15,7 +15,7 @@ import pytest
 from gallery_support import as_user, files_of
 from support import COMMAND, ROOT, again, cli, names, process, strangers
 
-from aspecd_fr import Gallery, GalleryError, restore
+from aspecd_fr import Entry, Gallery, GalleryError, restore
 from aspecd_fr.stores.contract import FORMAT
 
 DATA = ROOT / "tests" / "data"
@@ -242,6 +242,30 @@ def test_a_gallery_of_0_2_opens_with_its_erasures_in_force(release_0_2, new_plac
             found = [match.person for match in gallery.search_templates(raw[:4])]
             assert found == [None, None, None, "person-3"]
     process(*COMMAND, "list", place, cwd=release_0_2).refused("newer")
+
+
+MOVE_0_2 = """
+import sys, aspecd_fr
+entries = lambda name: [aspecd_fr.Entry(name, sys.argv[3])]
+with aspecd_fr.Gallery(sys.argv[1]) as old, aspecd_fr.Gallery(sys.argv[2]) as new:
+    old.enroll_many(entries("b"))
+    new.reenroll(old, entries("b"))
+    old.rename("b", "z")
+    new.reenroll(old, entries("z"))
+"""
+
+
+def test_someone_whom_0_2_gave_a_tombstone_by_mistake_stays(release_0_2, tmp_path, portrait):
+    old, new, backup = tmp_path / "old", tmp_path / "new", tmp_path / "backup"
+    assert process(sys.executable, "-c", MOVE_0_2, old, new, portrait, cwd=release_0_2).code == 0
+    entries = [Entry("z", portrait)]
+    with Gallery(old) as first, Gallery(new) as second, Gallery(tmp_path / "next") as third:
+        assert second.copy_to(backup) == second.restore(backup).people == 1
+        assert second.reenroll(first, entries)[0].status == "unchanged"
+        assert third.reenroll(second, entries)[0].status == "enrolled" and "z" in third
+        second.forget("z")
+        third.reenroll(second, entries)
+        assert second.restore(backup).people == len(third) == 0
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -127,7 +127,7 @@ def test_no_probe_reaches_the_server(url, monkeypatch, exact_up_to):
         monkeypatch.setattr(psycopg.Connection, "execute", noting)
         assert gallery.search_templates(again(raw[7:8]), top=1)[0].person == "p7"
     assert sent[0] == ("totals",) and len(sent) == (1 if exact_up_to else 2)
-    assert all(re.fullmatch(r"\{\d+,\d+,\d+\}", numbers) for (numbers,) in sent[1:])
+    assert all(re.fullmatch(r"\{\d+(,\d+){6}\}", numbers) for (numbers,) in sent[1:])
 
 
 @pytest.fixture

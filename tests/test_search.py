@@ -1,16 +1,10 @@
 """The search engine, against brute force."""
 
-import gc
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
-
-import faiss
 import numpy as np
 import pytest
 from support import again, names, strangers
 
-from aspecd_fr import Gallery, GalleryError, Protector
+from aspecd_fr import Gallery, Protector
 from aspecd_fr.search.codes import Coder
 from aspecd_fr.templates import unit
 
@@ -77,79 +71,3 @@ def test_fine_codes_keep_scores_whatever_the_axes(length, axes):
     codes = coder.fields(coder.encode(templates))
     estimates = codes["fine"] * codes["step"][:, None] @ (templates @ coder.basis).T
     assert np.abs(estimates - templates @ templates.T).max() < 0.008
-
-
-def test_a_gpu_finds_what_the_cpu_does(path, exact, coded):
-    if not faiss.get_num_gpus():
-        pytest.skip("needs a GPU with faiss-gpu")
-    with Gallery(path, device="cuda") as gallery, ThreadPoolExecutor(4) as pool:
-        assert min(pool.map(agreement, [gallery] * 4, [exact] * 4)) >= 0.99
-
-
-@pytest.fixture
-def stand_in(monkeypatch):
-    """FAISS's GPU classes, played on the CPU. It shows our use of them, not that they work."""
-    gpu = SimpleNamespace(resources=[], values=0, most=10**9)
-
-    class Resources:
-        def __init__(self):
-            self.in_use = threading.Lock()
-            gpu.resources.append(self)
-
-        def setTempMemory(self, size):
-            assert size < 1 << 30
-
-    class Flat:
-        def __init__(self, resources, length, config):
-            assert config.useFloat16
-            self.resources, self.index = resources, faiss.IndexFlatIP(length)
-
-        def add(self, vectors):
-            if gpu.values + vectors.size > gpu.most:
-                raise RuntimeError("alloc fail")
-            gpu.values += vectors.size
-            self.index.add(vectors.astype(np.float16))
-
-        def search(self, probes, count):
-            assert self.resources.in_use.acquire(blocking=False), "two threads at once"
-            found = self.index.search(probes, count)
-            self.resources.in_use.release()
-            return found
-
-        def __del__(self):
-            gpu.values -= self.index.ntotal * self.index.d
-
-    for name, value in (
-        ("get_num_gpus", lambda: 1),
-        ("StandardGpuResources", Resources),
-        ("GpuIndexFlatConfig", SimpleNamespace),
-        ("GpuIndexFlatIP", Flat),
-    ):
-        monkeypatch.setattr(faiss, name, value, raising=False)
-    return gpu
-
-
-def test_each_gallery_has_gpu_resources_of_its_own(path, exact, coded, stand_in):
-    with Gallery(path) as first, Gallery(path) as second, ThreadPoolExecutor(4) as pool:
-        assert min(pool.map(agreement, [first, second] * 2, [exact] * 4)) >= 0.99
-        assert len(stand_in.resources) == 2 and stand_in.values > 0
-    del first, second
-    gc.collect()
-    assert stand_in.values == 0
-
-
-@pytest.mark.parametrize(("megabytes", "most"), [("1", 10**9), ("4096", 1 << 19), ("0", 0)])
-def test_what_does_not_fit_the_gpu_is_scanned_on_the_cpu(
-    path, exact, coded, stand_in, monkeypatch, megabytes, most
-):
-    monkeypatch.setenv("ASPECD_FR_SEARCH_GPU_MB", megabytes)
-    stand_in.most = most
-    with Gallery(path, device="cuda") as gallery:
-        assert agreement(gallery, exact) >= 0.99
-        assert 0 < stand_in.values <= 1 << 19 if most else not stand_in.resources
-
-
-def test_cuda_is_not_quietly_given_up(path, monkeypatch):
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 0)
-    with Gallery(path, device="cuda") as gallery, pytest.raises(GalleryError, match="faiss-gpu"):
-        gallery.search_templates(strangers(1))

@@ -7,7 +7,7 @@ erasure stays in force, and the earlier of two expiry dates holds.
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from aspecd_fr.gallery.consent import tightened, union
@@ -38,6 +38,8 @@ class Identity:
     last_day: int
     edition: int
     enrolled: int | None = None
+    # A resumed `reenroll` of 0.2.0 gave a tombstone to whoever had been renamed, and kept them.
+    outlived_tombstone: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, record: Record) -> "Identity":
@@ -70,6 +72,17 @@ class History:
         self.log = ErasureLog(register, salt)
 
     # Asking
+
+    def listed(self) -> dict[bytes, Identity]:
+        """Everyone who has a record, by uid."""
+        people: dict[bytes, Identity] = {}
+        for page in self._register.pages():
+            entries = self.log.of_uids(record.uids[0] for record in page).items()
+            outlived = {uid for uid, entry in entries if entry.kind == "forgotten"}
+            for record in page:
+                who = replace(Identity.of(record), outlived_tombstone=record.uids[0] in outlived)
+                people |= dict.fromkeys(record.uids, who)
+        return people
 
     def unused_names(self, names: Iterable[str]) -> dict[str, UnusedName]:
         """Of names that no record has. One that was never used is left out."""
@@ -106,6 +119,8 @@ class History:
         for who in people:
             entries = [of_uids[uid] for uid in who.uids if uid in of_uids]
             records = [listed[uid] for uid in who.uids if uid in listed]
+            if any(own.outlived_tombstone for own in records):
+                entries = [own for own in entries if own.kind != "forgotten" or own.sequence]
             if any(entry.kind == "forgotten" for entry in entries):
                 verdicts.append(Verdict("forgotten", who))
             elif not records and (
@@ -251,7 +266,7 @@ class _Edit:
 
     def forget(self, who: Identity) -> None:
         for uid in who.uids:
-            self._set(uid, LogEntry("forgotten", self._now))
+            self._set(uid, LogEntry("forgotten", self._now, sequence=1))
         self._set(who.name, _released(self._name(who.name), who.uids, "forgotten"))
 
     def change(self, record: Record, was: Sequence[Identity]) -> None:

@@ -13,7 +13,7 @@ from aspecd_fr.stores.records import NEVER, Record
 from aspecd_fr.stores.state import State
 from aspecd_fr.templates import Array
 
-_CHANGED = "the person's record was changed while this ran; run it again", "changed_meanwhile"
+CHANGED = "the person's record was changed while this ran; run it again", "changed_meanwhile"
 _NO_NOTE = None, None
 
 
@@ -54,7 +54,7 @@ class PendingRecord:
             return self.outcomes[sample.digest]
         if self.new and sample.digest in self.new.digests:
             return None
-        return sample.refusal or _CHANGED
+        return sample.refusal or CHANGED
 
     def _change_of_terms(self) -> tuple[Status, tuple[str | None, str | None]]:
         old, new = self.old, self.new

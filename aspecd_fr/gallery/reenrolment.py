@@ -11,6 +11,7 @@ from aspecd_fr.gallery.fusion import Options, replaced_token
 from aspecd_fr.gallery.history import REFUSALS, Identity
 from aspecd_fr.gallery.matching import Matcher
 from aspecd_fr.gallery.opening import OpenGallery
+from aspecd_fr.gallery.pending import CHANGED
 from aspecd_fr.gallery.requests import Analyse, Request, photo_requests
 from aspecd_fr.gallery.results import Enrolment, Entry, Refusal
 from aspecd_fr.names import attributes, person_name
@@ -61,6 +62,8 @@ def reenrol(
             wanted.append(replace(entry, suppress=who.suppress + extra))
 
     requests = photo_requests(new.modules, wanted)
+    for request in requests:
+        request.identity = people[request.person]
     _check_photos(old, new, requests)
     results += enrol(new, matcher, requests, analyse, Options(balance=balance), report)
 
@@ -80,15 +83,15 @@ def _catch_up(old: OpenGallery, new: OpenGallery) -> tuple[dict[bytes, Identity]
 
     Returns the old gallery's people by uid, and the name of each uid that the new one has.
     """
-    history, listed = new.history, dict[bytes, Identity]()
-    for record in old.register.records():
-        listed |= dict.fromkeys(record.uids, Identity.of(record))
+    history, listed = new.history, old.history.listed()
     with new.register.writing():
         history.log.take_in(old.history.log)
         changes: list[Change] = []
         holders: dict[str, tuple[bytes, ...]] = {}  # of the names that stay as they are
         for page in new.register.pages():
-            verdicts = history.judge(list(map(Identity.of, page)), listed)
+            uids = (uid for record in page for uid in record.uids if uid in listed)
+            in_both = {uid: replace(listed[uid], outlived_tombstone=True) for uid in uids}
+            verdicts = history.judge(list(map(Identity.of, page)), in_both)
             former = old.history.former_holders(record.name for record in page)
             for record, verdict in zip(page, verdicts, strict=True):
                 if verdict.doubt:
@@ -150,11 +153,11 @@ def _check_photos(old: OpenGallery, new: OpenGallery, requests: list[Request]) -
     reused = old.history.had_other_holders(request.person for request in requests)
     for request in track(requests, "checking", unit="people"):
         record = old.register.find([request.person]).get(request.person)
-        if record is None:  # it went while this ran
+        if record is None or Identity.of(record) != request.identity:  # changed while this ran
             for sample in request.samples:
-                sample.refusal = _NOT_IN_OLD
+                sample.refusal = CHANGED
             continue
-        request.identity, vouched, replaced = Identity.of(record), set(), []
+        vouched, replaced = set(), []
         for sample in request.samples:
             try:
                 picture = Picture(sample.photo)  # type: ignore[arg-type]

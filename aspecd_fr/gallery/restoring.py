@@ -112,13 +112,10 @@ def _bring_back(
     """In one transaction, so that running clients see the gallery as it was or as it will be."""
     register, history = gallery.register, gallery.history
     with register.writing():
+        listed = history.listed()
+        numbers = {uid: record.number or 0 for record in register.records() for uid in record.uids}
         history.log.take_in(backup.history.log)
         history.log.add(erasures)
-        listed: dict[bytes, Identity] = {}
-        numbers: dict[bytes, int] = {}
-        for record in register.records():
-            listed |= dict.fromkeys(record.uids, Identity.of(record))
-            numbers |= dict.fromkeys(record.uids, record.number or 0)
 
         # Whoever the gallery lacks is added at once. The others wait until all are known.
         restored = _Restored(gallery, listed, numbers)

@@ -8,7 +8,7 @@ from datetime import date
 from aspecd_fr.search.coded import CodedSearch
 from aspecd_fr.search.codes import Coder
 from aspecd_fr.search.exact import ExactSearch
-from aspecd_fr.search.gpu import find_gpu
+from aspecd_fr.search.gpu import Gpu, find_gpu
 from aspecd_fr.search.source import Hits, Source, Totals
 from aspecd_fr.templates import Matrix
 
@@ -21,6 +21,7 @@ class Index:
     def __init__(self, source: Source, coder: Callable[[], Coder], device: str) -> None:
         self._source, self._coder, self._device = source, coder, device
         self._search: ExactSearch | CodedSearch = ExactSearch(source)
+        self._gpu: Gpu | None = None
         self._seen: tuple[Totals, int] | None = None  # and on which day
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one held
 
@@ -34,27 +35,32 @@ class Index:
                 return
             search, seen = self._search, self._seen
             exact = sum(state.counts.values()) <= EXACT_UP_TO
+            gpu = self._gpu
             before = seen[0].block_stamps if seen else []
             # A gallery that has lost blocks has been swapped for an older copy.
-            afresh = not seen or len(before) > len(state.block_stamps)
+            afresh = not seen or len(before) > len(state.block_stamps) or self._lost_gpu()
             if afresh or exact != isinstance(search, ExactSearch):
-                search, before = self._new_search(exact), []
+                gpu = None if exact else find_gpu(self._device)
+                search, before = self._new_search(exact, gpu), []
             changed = {
                 block: stamp
                 for block, stamp in enumerate(state.block_stamps)
                 if block >= len(before) or before[block] != stamp
             }
             search.update(changed, state.size, today)
-            self._search, self._seen = search, (state, today)
+            self._search, self._seen, self._gpu = search, (state, today), gpu
 
     def nearest(self, profile: int, probes: Matrix, top: int, floor: float = -1) -> list[Hits]:
         """For each probe, the `top` people of this profile who score at least `floor`."""
         return self._search.nearest(profile, probes, top, floor)
 
     def _is_at(self, state: Totals) -> bool:
-        seen = self._seen
+        seen = None if self._lost_gpu() else self._seen
         return seen is not None and seen[0] is state and seen[1] == date.today().toordinal()
 
-    def _new_search(self, exact: bool) -> ExactSearch | CodedSearch:
-        gpu = find_gpu(self._device) if self._device == "cuda" or not exact else None
+    def _lost_gpu(self) -> bool:
+        """A forked child cannot use what its parent put on the GPU."""
+        return self._gpu is not None and self._gpu.inherited
+
+    def _new_search(self, exact: bool, gpu: Gpu | None) -> ExactSearch | CodedSearch:
         return ExactSearch(self._source) if exact else CodedSearch(self._source, self._coder(), gpu)

@@ -62,7 +62,7 @@ class Format1Register(Register):
                 raise self.replaced()
             state = State(self.identity, last + 1, stamps=stamp * (last // BLOCK + 1))
             state.people = Counter({self._number(text): n for text, n in counts.items()})
-            state.turnover = state.people
+            state.turnover, state.batches = state.people, Counter({0: state.everyone})
             self._names = _visible(self._tables.names())
             self._by_name = {name: number for number, name in self._names.items()}
             self._last = stamp, state
