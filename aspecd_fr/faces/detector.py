@@ -96,14 +96,18 @@ class Detector:
             enough = large and found.confidence >= _CONFIDENT_SCORE
         if enough and not found.is_close_up():
             return found
-        found = _best_rotation(partial(self._whole, picture, OVERVIEW_SIDE))
+        # With every face wanted, this pass only finds the rotation, which needs no enlarging.
+        side = OVERVIEW_SIDE
+        if every_face:
+            side = min(side, max(QUICK_SIDE, *pixels.shape[:2]))
+        found = _best_rotation(partial(self._whole, picture, side))
         confident = found.confidence >= _CONFIDENT_SCORE
         if found.is_close_up() or not confident:
             # The detector needs to see some background around a face.
             padded = _best_rotation(partial(self._whole, picture, QUICK_SIDE, padded=True))
             if padded.is_close_up() and padded.confidence > found.confidence - _ROTATION_MARGIN:
                 return _with_bystanders(padded, scanned(padded.turns)) if every_face else padded
-        reliable = found.widest(OVERVIEW_SIDE) >= RELIABLE_WIDTH
+        reliable = found.widest(side) >= RELIABLE_WIDTH
         if reliable and not every_face:
             return found
         return scanned(found.turns) if confident or reliable else _best_rotation(scanned)

@@ -44,13 +44,14 @@ INPUT_SIDES = _REFINE_SIDE, QUICK_SIDE, OVERVIEW_SIDE, _TILE
 
 def every_face(model: Scrfd, pixels: Array, parallel_map: ParallelMap = map) -> Array:
     scale = finest = max(_FINEST_SCALE, min(1, OVERVIEW_SIDE / max(pixels.shape[:2])))
-    whole = model.detect_resized(pixels, QUICK_SIDE, square=True)
-    levels = [(whole, min(model.fixed_shape or (QUICK_SIDE,)) / max(pixels.shape[:2]))]
-    level = _scaled(pixels, scale)
+    long_side, level, levels = max(pixels.shape[:2]), _scaled(pixels, scale), []
+    if not QUICK_SIDE <= long_side < 2 * QUICK_SIDE:  # or the finest level is much the same
+        whole = model.detect_resized(pixels, QUICK_SIDE, square=True)
+        levels.append((whole, min(model.fixed_shape or (QUICK_SIDE,)) / long_side))
     while True:
         levels.append((_tiled(model, level, scale, parallel_map), scale))
         scale /= _PYRAMID_STEP
-        if max(pixels.shape[:2]) * scale < 1.5 * QUICK_SIDE:
+        if long_side * scale < 1.5 * QUICK_SIDE:
             break
         level = _scaled(level, 1 / _PYRAMID_STEP)
     faces = np.concatenate([found for found, _ in levels])
