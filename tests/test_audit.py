@@ -109,8 +109,9 @@ def test_a_small_audit_never_looks_safer(real):
         assert few.figure.high > 0.95 > many.figure.high
         assert few.figure.low <= many.figure.value and few.reference > 0.7
     assert cell(large, NO_KEY, "gender", RAW).figure.low > 0.9
-    assert "gender may be easy to read, but there are too few people" in str(small)
-    assert "easy to read" not in large.verdict[1]
+    assert "too few labelled people" in small.verdict[1]
+    assert "gender may be easy to read" in small.verdict[2]
+    assert not any("easy to read" in line for line in large.verdict if "no key" in line)
     leaks = large.methods[0].headline.attributes["gender"]
     assert leaks["acquaintance"].attacker == "edits"
     assert leaks["acquaintance"].auc.low > leaks["stored"].auc.value + 0.1
@@ -119,7 +120,7 @@ def test_a_small_audit_never_looks_safer(real):
 def test_the_smallest_site_gets_the_reference_figures(tmp_path):
     audit, reference = audit_people(site(tmp_path, 5)), reference_for(Protector().modules)
     assert all(own.figure is None for own in audit.table)
-    assert f"(reference {reference.auc('gender'):.2f})" in audit.verdict[1]
+    assert f"(reference {reference.auc('gender'):.2f})" in audit.verdict[2]
     assert f"{reference.missed:.1%}" in audit.verdict[-2] and audit.privacy == "standard"
     audit.save(tmp_path)
     assert "not known" in (tmp_path / "report.html").read_text()
@@ -130,12 +131,16 @@ def test_the_smallest_site_gets_the_reference_figures(tmp_path):
     [
         (Figure(0.55, 0.5, 0.6), 0.99, "age is hard to read (AUC 0.50 to 0.60)"),
         (Figure(0.63, 0.6, 0.7), 0.99, "age is partly readable (AUC 0.60 to 0.70)"),
-        (Figure(0.55, 0.5, 0.99), 0.56, "age may be easy to read, but there are too few people"),
+        (
+            Figure(0.55, 0.5, 0.99),
+            0.56,
+            "age may be easy to read (AUC 0.50 to 0.99, reference 0.70)",
+        ),
         (Figure(0.97, 0.93, 1), 0.9, "age is easier to read than it was with no protection"),
         (
             None,
             0.9,
-            "age may be easy to read, but there are too few people to tell (reference 0.70)",
+            "age may be easy to read (reference 0.70)",
         ),
     ],
 )

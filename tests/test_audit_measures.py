@@ -134,6 +134,7 @@ def test_a_rate_is_as_sure_as_its_people_make_it():
     )
     assert (single.low, single.high) == pytest.approx(wilson, abs=1e-5)
     assert rate_figure(25 * errors, np.full(200, 25)) == single  # the same faces fail every time
+    assert rate_figure(np.zeros(20), np.full(20, 25)).high > 0.15
 
 
 def test_aucs_and_error_rates_agree_with_scikit_learn():

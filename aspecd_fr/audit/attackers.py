@@ -128,7 +128,8 @@ def _clues(templates: Matrix, labels: Labels, module: object) -> Scores:
     if isinstance(module, Classifying):
         posteriors = module.guessing(templates)[1]
         for name in labels.keys() & posteriors.keys():
-            clues[name]["classifier"] = _standardised(np.log(posteriors[name] + 1e-9))
+            own = posteriors[name]
+            clues[name]["classifier"] = _standardised(np.hstack([own, np.log(own + 1e-9)]))
     if isinstance(module, TransportModule):
         stretches, core = _stretches(module, templates), module.core
         for code in (own for own in core.codes if own.attribute in labels):

@@ -26,13 +26,17 @@ class Figure:
         return cls(*(round(float(own), 6) for own in (value, min(value, *ends), max(value, *ends))))
 
 
-def rate_figure(errors: Array, trials: Array) -> Figure:
-    """An error rate from each person's counts: Wilson's interval, for clustered trials."""
-    total, people = trials.sum(), np.count_nonzero(trials)
+def rate_figure(errors: Array, trials: Array, fail_together: bool = True) -> Figure:
+    """An error rate from each person's counts: Wilson's interval, for clustered trials.
+
+    With no error to go by, `fail_together` says whether a person's trials count as one.
+    """
+    total = trials.sum()
     rate = errors.sum() / total
-    variance = np.square(errors - rate * trials).sum() / total**2
+    worth = np.count_nonzero(trials) if fail_together else total
     # One hard face fails many trials, so they count as the independent ones that would vary alike.
-    worth = min(rate * (1 - rate) / variance, total) if variance else people if rate else total
+    if variance := np.square(errors - rate * trials).sum() / total**2:
+        worth = min(rate * (1 - rate) / variance, total)
     centre = rate + _Z**2 / (2 * worth)
     margin = _Z * np.sqrt(rate * (1 - rate) / worth + (_Z / (2 * worth)) ** 2)
     return Figure.of(rate, *((centre + sign * margin) / (1 + _Z**2 / worth) for sign in (-1, 1)))

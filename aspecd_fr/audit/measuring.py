@@ -16,6 +16,7 @@ from aspecd_fr.audit.recognition import (
     error_rates,
     gallery_errors,
 )
+from aspecd_fr.methods.contract import Module
 from aspecd_fr.progress import say
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.templates import unit
@@ -66,7 +67,7 @@ def measure(
     protections: Sequence[Protection],
     seed: int,
 ) -> list[Measured]:
-    raw = [_raw(population, given.named) for population in populations]
+    raw = [_raw(population, protections[0].module, given.named) for population in populations]
     rows, results = set(given.faces.fingerprint(None)), []
     for protection in protections:
         modules = protection.protector and protection.protector.modules
@@ -90,9 +91,10 @@ def measure(
     return results
 
 
-def _raw(population: Population, named: bool) -> _Raw:
+def _raw(population: Population, module: Module | None, named: bool) -> _Raw:
+    """The modules are public, and their classifier reads raw templates too."""
     say(f"Attacking the raw templates of {population.name}")
-    leaks = unbalanced_leaks(population, population.raw) if population.labels else ({}, {})
+    leaks = unbalanced_leaks(population, population.raw, module) if population.labels else ({}, {})
     # People who are grouped by likeness lack the hard photos on which misses happen.
     mated = named and can_measure_misses(population.people)
     return _Raw(*leaks, error_rates(population.raw, population.people) if mated else {})

@@ -92,7 +92,8 @@ def _errors(matched: Array, strangers: Array, owners: Array, groups: Array) -> E
     def rates(
         missed: Array, tried: Array, wrong: Array, pairs: Array
     ) -> tuple[Figure, Figure | None]:
-        return rate_figure(missed, tried), rate_figure(wrong, pairs) if pairs.any() else None
+        fmr = rate_figure(wrong, pairs, fail_together=False) if pairs.any() else None
+        return rate_figure(missed, tried), fmr
 
     by_group = {
         name: Errors(*rates(*people[:, groups == name]), {})

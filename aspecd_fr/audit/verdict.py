@@ -54,6 +54,13 @@ def findings(table: Sequence[Cell], level: str, result: Measured) -> list[str]:
         )
     raw = {(c.population, c.holder, c.measure): c for c in table if c.privacy == RAW}
     cells = [(c, raw[c.population, c.holder, c.measure]) for c in table if c.privacy == level]
+    vague = [c for c, _ in cells if c.measure != MISSES and c.holder != SEALED and _too_wide(c)]
+    if vague:
+        instead = " Go by the reference figure there." * any(cell.reference for cell in vague)
+        lines.append(
+            'Wherever "may be" stands below, there were too few labelled people to tell, and the '
+            f"worst case is given.{instead}"
+        )
     for (population, holder, is_cost), own in groupby(cells, _topic):
         where = f"In {population}: " if len(result.populations) > 1 else ""
         if not is_cost and holder != SEALED:
@@ -71,13 +78,12 @@ def leak_words(cell: Cell, raw: Cell) -> str:
     name, auc = cell.measure, cell.figure
     if auc and raw.figure and auc.low > raw.figure.value:
         return f"{name} is easier to read than it was with no protection (AUC {cell.text})"
-    if auc and auc.high - auc.low <= _WIDEST:
+    if auc and not _too_wide(cell):
         return f"{name} is {grade(auc.high)} (AUC {cell.text})"
     notes = [f"AUC {cell.text}"] if auc else []
     notes += [f"reference {cell.reference_text}"] if cell.reference else []
     figures = f" ({', '.join(notes)})" if notes else ""
-    at_worst = grade(auc.high if auc else 1)
-    return f"{name} may be {at_worst}, but there are too few people to tell{figures}"
+    return f"{name} may be {grade(auc.high if auc else 1)}{figures}"
 
 
 def cautions(given: AuditInput, populations: Sequence[Population], result: Measured) -> list[str]:
@@ -104,6 +110,10 @@ def cautions(given: AuditInput, populations: Sequence[Population], result: Measu
         "of people like these, so it rises when few people are audited. An attacker with more "
         "faces than that can read more.",
     ]
+
+
+def _too_wide(cell: Cell) -> bool:
+    return cell.figure is None or cell.figure.high - cell.figure.low > _WIDEST
 
 
 def _topic(pair: tuple[Cell, Cell]) -> tuple[str, str, bool]:

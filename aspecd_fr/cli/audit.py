@@ -71,10 +71,12 @@ def audit_training(training: "Training", out: Path, args: Namespace) -> None:
     given = AuditInput(faces, len(faces), named=False)  # the data set names nobody
     result = run_audit(given, of_modules([training.modules], None, every_level=True), args.seed)
     result.save(out)
+    largest = max(result.populations, key=lambda name: result.populations[name]["people"])
     lines = [
-        f"Among people who were set aside from the fit, {name} is read from one protected template "
-        f"with an AUC of {interval(leaks['one_template'].auc)}, where 0.50 is guessing."
-        for name, leaks in result.methods[0].headline.attributes.items()
+        f"Among {result.populations[largest]['people']:,} people of {largest} who were set aside, "
+        f"{name} is read from a protected template with an AUC of "
+        f"{interval(leaks['one_template'].auc)}, where 0.50 is guessing."
+        for name, leaks in result.methods[0].populations[largest].attributes.items()
         if name in result.methods[0].suppress
     ]
     _tell(lines, out, args.json)

@@ -32,7 +32,6 @@ PUBLISHED = {
     "csn": ("CSN", (0.5, 1, 1.5, 2)),
     "leace": ("LEACE", (1,)),
 }
-MOST_MISSED = 0.10  # the picture's right edge
 
 
 def point(data, populations, module):
@@ -81,8 +80,9 @@ def draw(raw, levels, others, path):
         for level, own in levels.items():
             place = 100 * own["missed"]["value"], own[panel]["value"]
             axes.annotate(level, place, (7, 1), textcoords="offset points", weight="bold")
-        axes.set(xlim=(0, 100 * MOST_MISSED), ylim=(0.5, 1.02), title=f"{title} ({TITLES[panel]})")
+        axes.set(xscale="log", xlim=(0.5, 55), ylim=(0.5, 1.02), title=f"{title} ({TITLES[panel]})")
         axes.title.set_fontsize(10)
+        axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50])
         axes.xaxis.set_major_formatter("{x:g}%")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

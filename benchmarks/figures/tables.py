@@ -35,18 +35,17 @@ BATCHES = 300, 1500  # the first 1,500 people are enrolled, in batches of each s
 PROFILES = "gender", "ethnicity", "age", "ethnicity,gender", "age,ethnicity,gender"
 
 
-def leaks_of(people, own=None):
+def leaks_of(people, own, raw=False):
     """To an attacker with one template of each person, and with all of them."""
-    if own is None:
-        return unbalanced_leaks(people, people.raw)
-    return unbalanced_leaks(people, np.asarray(own(people.raw)), own.modules.module(own.suppress))
+    templates = people.raw if raw else np.asarray(own(people.raw))
+    return unbalanced_leaks(people, templates, own.modules.module(own.suppress))
 
 
 def one_at_a_time(people, modules):
-    """Each level's leaks, and those of raw templates."""
-    without, raw = people.name if people.name in LEFT_OUT else "all", leaks_of(people)
+    """The leaks of raw templates, and at each level."""
+    without = people.name if people.name in LEFT_OUT else "all"
     found = {level: leaks_of(people, protector(modules, without, level)) for level in PRIVACIES}
-    return {"raw": raw} | found
+    return {"raw": leaks_of(people, protector(modules, without), raw=True)} | found
 
 
 def in_batches(data, people, own):
