@@ -2,6 +2,7 @@
 
 Usage: search.py search RAW.npy L.csv [PEOPLE]
        search.py enrol RAW.npy L.csv [PEOPLE]
+       search.py sealing RAW.npy L.csv [PEOPLE]
        search.py duplicates RAW.npy L.csv [PEOPLE]
 
 To save time, `search` draws its made-up people already protected, and stores them without
@@ -9,14 +10,16 @@ enrolling them. Past a million, FAISS on raw templates is left out: it would not
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import faiss
 import numpy as np
-from common import COMMAND, Crowd, peak_megabytes, run, seconds
+from common import COMMAND, Crowd, alternate, peak_megabytes, run, seconds
 
 from aspecd_fr import Gallery, Protected, Protector
 from aspecd_fr.stores.records import Record
@@ -130,6 +133,37 @@ def enrol(templates, labels, people=1_000_000):
     )
 
 
+def sealing(templates, labels, people=1_000_000):
+    """A sealed gallery beside an unsealed one. Neither is balanced, so that only sealing differs."""
+    crowd, people = Crowd(templates, labels), int(people)
+    rows = np.concatenate([crowd.part(number, PART) for number in range(2)])
+
+    def compare(what, runs, work):
+        taken = alternate(runs, **{name: partial(work, name) for name in keys})
+        print(
+            f"{what}: {taken['plain']:.3g} s, sealed {taken['sealed'] / taken['plain']:.2f} x",
+            flush=True,
+        )
+
+    def enrol_into(name):
+        with Gallery(Path(folder, "new", name), key=keys[name]) as gallery:
+            gallery.enroll_templates(map(str, range(len(rows))), rows, balance=False)
+        shutil.rmtree(Path(folder, "new"))
+
+    def open_anew(name):
+        with Gallery(Path(folder, name), key=keys[name]) as gallery:
+            gallery.load()
+
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"plain": None, "sealed": Path(folder, "key")}
+        compare(f"enrolling {len(rows):,}", 3, enrol_into)
+        galleries = {name: Gallery(Path(folder, name), key=key) for name, key in keys.items()}
+        fill(list(galleries.values()), crowd, people)
+        print({name: f"{Path(folder, name).stat().st_size / 1e9:.1f} GB" for name in keys})
+        compare(f"opening {people:,}", 7, open_anew)
+        compare("200 searches", 9, lambda name: [firsts(galleries[name], p) for p in crowd.probes])
+
+
 def duplicates(templates, labels, people=100_000):
     crowd = Crowd(templates, labels)
     with tempfile.TemporaryDirectory() as work, Gallery(Path(work, "g")) as gallery:
@@ -145,4 +179,6 @@ def duplicates(templates, labels, people=100_000):
 
 
 if __name__ == "__main__":
-    {"search": search, "enrol": enrol, "duplicates": duplicates}[sys.argv[1]](*sys.argv[2:])
+    {"search": search, "enrol": enrol, "sealing": sealing, "duplicates": duplicates}[sys.argv[1]](
+        *sys.argv[2:]
+    )

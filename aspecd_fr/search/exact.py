@@ -1,10 +1,10 @@
-"""A small gallery is searched by brute force, and a search reads nothing from the store."""
+"""A small gallery is searched exactly, by FAISS, and a search reads nothing from the store."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from aspecd_fr.batching import chunks
+from aspecd_fr.search.codes import faiss_on_this_thread
 from aspecd_fr.search.source import Hits, Source
 from aspecd_fr.templates import Array, Matrix
 
@@ -45,13 +45,19 @@ class ExactSearch:
         names, parts = self._profiles.get(profile, (np.empty(0), []))
         if not len(names):
             return [[] for _ in probes]
-        found = []
-        for rows in chunks(len(probes), 256):
-            for scores in np.hstack([probes[rows] @ part.T for part in parts]):
-                places = best(scores, top, floor)
-                cosines = scores[places].clip(-1, 1).tolist()
-                found.append(list(zip(names[places].tolist(), cosines, strict=True)))
-        return found
+        scores, places, first = [], [], 0
+        with faiss_on_this_thread() as faiss:
+            for part in filter(len, parts):
+                own = faiss.knn(probes, part, min(top, len(part)), faiss.METRIC_INNER_PRODUCT)
+                scores.append(own[0])
+                places.append(own[1] + first)
+                first += len(part)
+        best = np.arange(len(probes))[:, None], np.argsort(-np.hstack(scores), 1, "stable")[:, :top]
+        rows = names[np.hstack(places)[best]].tolist(), np.hstack(scores)[best].clip(-1, 1).tolist()
+        return [
+            [hit for hit in zip(*row, strict=True) if hit[1] >= floor]
+            for row in zip(*rows, strict=True)
+        ]
 
     def _read(self, block: int, size: int) -> dict[int, _Part]:
         step = self._source.block_size
@@ -62,11 +68,3 @@ class ExactSearch:
             profile: _Part(*(column[np.equal(profiles, profile)] for column in columns))
             for profile in set(profiles)
         }
-
-
-def best(scores: Array, count: int, floor: float = -1) -> Array:
-    """The places of the highest scores, highest first."""
-    if floor <= -1:
-        floor = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
-    places = np.flatnonzero(scores >= floor)
-    return places[np.argsort(-scores[places], kind="stable")[:count]]

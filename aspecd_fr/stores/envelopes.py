@@ -3,10 +3,10 @@
 This is the one layer that seals. Both stores keep whatever bytes it gives them.
 """
 
-import hmac
 import os
 import struct
 import zlib
+from hashlib import blake2b
 from typing import Literal
 
 from cryptography.exceptions import InvalidTag
@@ -83,7 +83,9 @@ class SealedEnvelope(Envelope):
         return padded[_LENGTH.size : _LENGTH.size + _LENGTH.unpack_from(padded)[0]]
 
     def bucket(self, name: str) -> int:
-        return int.from_bytes(hmac.digest(self._name_key, name.encode(), "sha256")[:4]) >> 1
+        return (
+            int.from_bytes(blake2b(name.encode(), digest_size=4, key=self._name_key).digest()) >> 1
+        )
 
     def stored_token(self, token: bytes) -> bytes:
         # Whoever has an unsealed backup from before could otherwise look a name up.
