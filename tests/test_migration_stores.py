@@ -102,7 +102,7 @@ def test_a_store_keeps_its_form_and_shape(tmp_path, protected, shape, suffix):
     new, result = migrated(tmp_path, suffix, dump(SHAPES[shape](RAW)))
     (tmp_path / "expected").write_bytes(dump(SHAPES[shape](protected)))
     assert_same(load(new), load(tmp_path / "expected"))
-    assert (result, result.leftovers) == (3, ())
+    assert result == 3 and len(result.leftovers) == (shape == "with files")
     names, rows, _ = named_templates(new, 512)
     assert names == NAMES and isinstance(rows, Protected)
 

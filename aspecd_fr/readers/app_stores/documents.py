@@ -29,7 +29,10 @@ def read_pickle(path: Path) -> tuple[Any, Writer]:
 
     def write(root: Any, file: IO[bytes]) -> None:
         for document in root if len(documents) != 1 else [root]:
-            pickle.dump(document, file, protocol)
+            try:
+                pickle.dump(document, file, protocol)
+            except pickle.PicklingError:  # one of the reader's stand-ins
+                raise InputError(f"{path} holds a function, where a store has data") from None
 
     return documents if len(documents) != 1 else documents[0], write
 

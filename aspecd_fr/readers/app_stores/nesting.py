@@ -37,7 +37,12 @@ class Leaf:
     @property
     def place(self) -> str:
         """As Python would reach it, such as `['ann'][0]`."""
-        plain = (key.item() if isinstance(key, np.generic) else key for key in self.keys)
+        keys = (
+            self.keys[1:]
+            if self.keys and getattr(self.containers[0], "ndim", 1) == 0
+            else self.keys
+        )
+        plain = (key.item() if isinstance(key, np.generic) else key for key in keys)
         return "".join(f"[{key!r:.60}]" for key in plain)
 
 
