@@ -134,7 +134,7 @@ def enrol(templates, labels, people=1_000_000):
 
 
 def sealing(templates, labels, people=1_000_000):
-    """A sealed gallery beside an unsealed one. Neither is balanced, so that only sealing differs."""
+    """A sealed gallery beside an unsealed one. Neither is balanced, so only sealing differs."""
     crowd, people = Crowd(templates, labels), int(people)
     rows = np.concatenate([crowd.part(number, PART) for number in range(2)])
 
