@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from aspecd_fr.app import protect
+    from aspecd_fr.audit.job import audit_people
+    from aspecd_fr.audit.report import Audit
     from aspecd_fr.errors import (
         AspecdError,
         GalleryError,
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
         PhotoError,
         SecretKeyError,
     )
+    from aspecd_fr.faces.drawing import draw
     from aspecd_fr.gallery.gallery import Gallery
     from aspecd_fr.gallery.restoring import restore
     from aspecd_fr.gallery.results import (
@@ -33,11 +36,13 @@ if TYPE_CHECKING:
     from aspecd_fr.protection.protector import Comparison, Protector
     from aspecd_fr.stores.records import Person
     from aspecd_fr.templates import Protected
+    from aspecd_fr.training.job import TrainingResult, train
     from aspecd_fr.verification import verify, verify_pairs
 
 __version__ = "0.2.0"
 __all__ = [
     "AspecdError",
+    "Audit",
     "Candidate",
     "Comparison",
     "Conversion",
@@ -59,40 +64,56 @@ __all__ = [
     "Receipt",
     "Restoration",
     "SecretKeyError",
+    "TrainingResult",
     "Verification",
+    "audit_people",
     "check_method",
+    "draw",
     "keygen",
     "protect",
     "protect_batch",
     "protect_store",
     "restore",
+    "train",
     "verify",
     "verify_pairs",
 ]
 
-# Searched in this order when a name is first used, so that `--help` loads no library.
-_HOMES = (
-    "errors",
-    "templates",
-    "methods.contract",
-    "protection.keys",
-    "protection.protector",
-    "app",
-    "migration.conversion",
-    "gallery.results",
-    "stores.records",
-    "gallery.restoring",
-    "gallery.gallery",
-    "methods.conformance",
-    "verification",
-)
+# Each name is imported when it is first used, so that `--help` loads no library.
+_MODULES = {
+    "app": ["protect"],
+    "audit.job": ["audit_people"],
+    "audit.report": ["Audit"],
+    "errors": [name for name in __all__ if name.endswith("Error")],
+    "faces.drawing": ["draw"],
+    "gallery.gallery": ["Gallery"],
+    "gallery.restoring": ["restore"],
+    "gallery.results": [
+        "Candidate",
+        "Duplicate",
+        "Enrolment",
+        "Entry",
+        "Match",
+        "Receipt",
+        "Restoration",
+        "Verification",
+    ],
+    "methods.conformance": ["check_method"],
+    "methods.contract": ["FitOptions", "LabelledTemplates"],
+    "migration.conversion": ["Conversion", "protect_batch", "protect_store"],
+    "protection.keys": ["keygen"],
+    "protection.protector": ["Comparison", "Protector"],
+    "stores.records": ["Person"],
+    "templates": ["Protected"],
+    "training.job": ["TrainingResult", "train"],
+    "verification": ["verify", "verify_pairs"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        module = importlib.import_module(f"{__name__}.{home}")
-        if hasattr(module, name):
-            return getattr(module, name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

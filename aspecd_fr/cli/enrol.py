@@ -61,7 +61,7 @@ def enroll(args: Namespace) -> int:
             gallery.enroll_templates(report=(report := _Reporter(args)), **options)
             return report.finish(gallery)
 
-    entries, refused = photo_entries(args, check)
+    entries, refused = photo_entries(args, check, modules)
     # Whoever is named alone is meant, and does not come from a list that was not kept up.
     if args.person or (len(args.photos) == 1 and Path(args.photos[0]).is_file()):
         options["again"] = True
@@ -98,8 +98,9 @@ def reenroll(args: Namespace) -> int:
     with aspecd_fr.Gallery(args.old, key=old_key, create=False) as old:
         if facts["keyed"]:
             old.search_templates([])  # refuses without the key, before a new gallery is made
-        entries, refused = photo_entries(args)
-        if _modules(args, needs_faces=True)[1] and facts["privacy"] != "standard":
+        modules, is_new = _modules(args, needs_faces=True)
+        entries, refused = photo_entries(args, modules=modules)
+        if is_new and facts["privacy"] != "standard":
             args.privacy = args.privacy or facts["privacy"]
         with aspecd_fr.Gallery(args.gallery, **model_options(args)) as new:
             report = _Reporter(args, refused)

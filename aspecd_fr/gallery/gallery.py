@@ -199,7 +199,7 @@ class Gallery:
                 only in a sealed gallery, since whoever has the enrolled photos and can read the
                 templates learns more from balanced ones.
             report: Called with each result, as soon as it is on disk.
-            analyse: Where the photos are embedded, if not here: see `aspecd_fr.cluster.on_ray`.
+            analyse: Where the photos are embedded, if not here: see `cluster.embedding.on_ray`.
 
         Returns:
             A result for each photo, grouped by person.
@@ -795,6 +795,7 @@ class Gallery:
     def match_faces(
         self, analyses: Sequence["Analysis"], top: int = 5, *, fmr: float | None = None
     ) -> list[list[Match]]:
+        """For the service: the second half of `search_many`, for photos that it has analysed."""
         return self._matcher.search_photos(analyses, *checked_search(top, fmr))
 
     @property

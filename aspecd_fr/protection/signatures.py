@@ -59,7 +59,9 @@ def has_signature(rows: Matrix, signature: Array) -> Array:
 def known_signatures(modules: ModuleSet) -> Signatures:
     """Those of these modules, with and without their key, and of all that were ever shipped."""
     own = [level.guards.signature for level in modules.levels.values()]
-    distinct = {each.tobytes(): each.astype(np.float32) for each in own if each is not None}.values()
+    distinct = {
+        each.tobytes(): each.astype(np.float32) for each in own if each is not None
+    }.values()
     found = [(OWN, each) for each in distinct]
     if modules.key:
         found += [(OWN, modules.rotated(each.T).T) for each in distinct]
