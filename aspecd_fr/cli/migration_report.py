@@ -39,7 +39,7 @@ def _written(args: Namespace, protector: "Protector", result: "Conversion") -> I
         key = "under the new key" if protector.modules.key else "now with no key"
         yield f"{wrote}, {key}. Scores and thresholds are as they were."
     else:
-        suppressed = " and ".join(protector.suppress) or "nothing"
+        suppressed = _listed(protector.suppress or ("nothing",))
         yield f"{wrote}, with {suppressed} suppressed at {protector.modules.privacy} privacy."
     if result.batch:
         yield (
@@ -48,14 +48,18 @@ def _written(args: Namespace, protector: "Protector", result: "Conversion") -> I
             "easily than without balancing."
         )
     elif args.balance:
-        yield "They were not balanced: that needs the raw templates of 100 people, and transport."
+        yield "They were not balanced: that takes 100 people's raw templates and the default method."
     if result.removed:
-        yield f"Removed {' and '.join(result.removed)} from the stored faces."
+        yield f"Removed {_listed(result.removed)} from the stored faces."
     if result.leftovers:
         yield "These were copied as they are. Remove those that the app does not need:"
     for own in result.leftovers:
         more = f" and {own.count - 1:,} more like it" if own.count > 1 else ""
         yield f"    {own.place}{more}: looks like {own.kind}"
+
+
+def _listed(words: tuple[str, ...]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _rates(advice: "Advice") -> Iterator[str]:

@@ -234,15 +234,13 @@ def _convert(
     stored = _stored(store, numbers)
     metric = app_metric(old, stored, store.by_distance)
 
-    read, parts = _reader(protector, store, origin), None
+    read = _reader(protector, store, origin)
+    parts = one_by_one(protector, read, count)
     if balance and not origin.suppress and profile and count >= balancing.FEWEST_PEOPLE:
-        result.batch, parts = in_batches(protector, read, count)
+        result.batch, balanced = in_batches(protector, read, count)
+        parts = balanced if result.batch else parts
     new = np.empty(stored.shape, np.float32)
-    write(
-        _copying(
-            parts if parts and result.batch else one_by_one(protector, read, count), numbers, new
-        )
-    )
+    write(_copying(parts, numbers, new))
 
     if store.contents:
         result.removed, result.leftovers = store.contents.removed, store.contents.leftovers
