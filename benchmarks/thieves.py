@@ -9,7 +9,7 @@ from scipy.linalg import orthogonal_procrustes
 
 from aspecd_fr import FitOptions, Protector, keygen
 from aspecd_fr.audit.attackers import trained_attacks
-from aspecd_fr.audit.leakage import aucs_of, mean_aucs
+from aspecd_fr.audit.leakage import Trials
 from aspecd_fr.methods.registry import find_method
 from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.templates import unit
@@ -24,8 +24,9 @@ def genders(faces):
 
 
 def best_auc(known, known_labels, targets, labels):
-    scores = trained_attacks(known, {"gender": known_labels}, targets)
-    return f"{max(mean_aucs([aucs_of(scores, {'gender': labels})])['gender'].values()):.2f}"
+    trials = Trials()
+    trials.add("", trained_attacks(known, {"gender": known_labels}, targets), {"gender": labels})
+    return f"{max(trials.means('gender', '').values()):.2f}"
 
 
 def insider(store, labels):

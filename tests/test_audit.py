@@ -13,7 +13,7 @@ from support import again, cli, labelled_set, names, noise, strangers, write_csv
 from aspecd_fr import Gallery, InputError, LabelledTemplates, Protector
 from aspecd_fr.audit.intervals import Figure
 from aspecd_fr.audit.job import audit_people
-from aspecd_fr.audit.table import KEY, MISSES, NO_KEY, RAW, SEALED, Cell
+from aspecd_fr.audit.table import KEY, MISSES, NO_KEY, SEALED, Cell
 from aspecd_fr.audit.verdict import leak_words, recommend
 from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.protection.reference import Reference, describe, reference_for
@@ -73,7 +73,7 @@ def test_every_holder_attribute_and_level_and_a_command_that_works(tmp_path, mon
         (holder, measure, level)
         for holder in ("no_key", "sealed", "key", "key_and_photos")
         for measure in ["gender", "ethnicity"] + [MISSES] * (holder in ("no_key", "sealed"))
-        for level in ("raw", *PRIVACIES)
+        for level in PRIVACIES
     }
     for own in shown["table"]:
         if own["holder"] != SEALED or own["measure"] == MISSES:
@@ -108,19 +108,19 @@ def test_a_small_audit_never_looks_safer(real):
         few, many = (cell(own, holder, "gender", "standard") for own in (small, large))
         assert few.figure.high > 0.95 > many.figure.high
         assert few.figure.low <= many.figure.value and few.reference > 0.7
-    assert cell(large, NO_KEY, "gender", RAW).figure.low > 0.9
+    assert cell(large, NO_KEY, "gender", "standard").raw.low > 0.9
     assert "too few labelled people" in small.verdict[1]
     assert "gender may be easy to read" in small.verdict[2]
     assert not any("easy to read" in line for line in large.verdict if "no key" in line)
     leaks = large.methods[0].headline.attributes["gender"]
-    assert leaks["acquaintance"].attacker == "edits"
+    assert leaks["acquaintance"].attacker == "photos edits"
     assert leaks["acquaintance"].auc.low > leaks["stored"].auc.value + 0.1
 
 
 def test_the_smallest_site_gets_the_reference_figures(tmp_path):
     audit, reference = audit_people(site(tmp_path, 5)), reference_for(Protector().modules)
     assert all(own.figure is None for own in audit.table)
-    assert f"(reference {reference.auc('gender'):.2f})" in audit.verdict[2]
+    assert f"not known, reference {reference.auc('gender'):.2f})" in audit.verdict[2]
     assert f"{reference.missed:.1%}" in audit.verdict[-2] and audit.privacy == "standard"
     audit.save(tmp_path)
     assert "not known" in (tmp_path / "report.html").read_text()
@@ -140,13 +140,13 @@ def test_the_smallest_site_gets_the_reference_figures(tmp_path):
         (
             None,
             0.9,
-            "age may be easy to read (reference 0.70)",
+            "age may be easy to read (AUC not known, reference 0.70)",
         ),
     ],
 )
 def test_words_follow_from_the_interval(auc, raw, words):
-    before = Cell("", KEY, "age", RAW, Figure(raw, raw - 0.05, 1))
-    assert leak_words(Cell("", KEY, "age", "light", auc, 0.7), before).startswith(words)
+    before = Figure(raw, raw - 0.05, 1)
+    assert leak_words(Cell("", KEY, "age", "light", auc, before, 0.7)).startswith(words)
 
 
 @pytest.mark.parametrize(
@@ -159,8 +159,9 @@ def test_words_follow_from_the_interval(auc, raw, words):
     ],
 )
 def test_the_recommended_level_follows_the_cost(standard, strong, level):
-    ends = {RAW: (0.01, 0.02), "light": (0.015, 0.03), "standard": standard, "strong": strong}
-    row = [Cell("", SEALED, MISSES, name, Figure(own[0], *own)) for name, own in ends.items()]
+    ends = {"light": (0.015, 0.03), "standard": standard, "strong": strong}
+    raw = Figure(0.01, 0.005, 0.02)
+    row = [Cell("", SEALED, MISSES, name, Figure(own[0], *own), raw) for name, own in ends.items()]
     assert recommend(row, "")[0] == level
 
 
@@ -253,6 +254,7 @@ def test_refusals(tmp_path):
     cli("audit", few, "--out", few).refused("needs a folder")
     table = write_csv(tmp_path / "l.csv", ["person", "gender"], [(n, "male") for n in names(9)])
     refused(few, "gender", "1 different labels", options=["--labels", table])
+    refused(few, "has no rows", options=["--labels", write_csv(table, ["person", "gender"], [])])
     refused(few, "strengths", options=["--strengths", "2"])
     with pytest.raises(InputError, match="give a table of labels with the column 'ethnicity'"):
         audit_people(noise(9, length=64), protected=noise(9))

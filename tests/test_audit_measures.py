@@ -90,7 +90,7 @@ def test_the_modules_own_maps_are_an_attack():
     scores = trained_attacks(
         unit(templates[:16]), {"gender": members[:16]}, unit(templates), module
     )
-    assert macro_auc(members, scores["gender"]["maps"]) > 0.8
+    assert macro_auc(members, scores["gender", "maps"]) > 0.8
 
 
 def test_a_leak_is_seldom_claimed_where_there_is_none():

@@ -4,7 +4,7 @@ Labels are a `(templates, classes)` matrix of 0 and 1 for each attribute, with a
 the class is unknown. Scores have a column a class too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -17,12 +17,17 @@ from aspecd_fr.numeric.gaussians import Gaussian, pooled, principal_axes
 from aspecd_fr.templates import Array, Matrix, unit
 
 Labels = Mapping[str, Matrix]
-Scores = dict[str, dict[str, Array]]  # by attribute, and then by attacker
+Scores = dict[tuple[str, str], Array]  # by attribute and attacker
 
 # These read a few fixed values of a template, so more labelled faces would not help them.
 NEED_FEW_LABELS = "length", "classifier", "maps", "edits"
 
+_COMBINATIONS = {
+    "combined": ("lookalikes", "quadratic", "gaussian"),
+    "combined+maps": ("combined", "maps"),
+}
 _SHARPNESS = 20  # a look-alike's vote grows as exp(this times the cosine)
+_ROWS = 1024
 _PRIOR = 10  # templates a dimension: what the pooled covariance is worth beside a class's own
 
 
@@ -31,23 +36,19 @@ def trained_attacks(
 ) -> Scores:
     """Every attacker's scores for the targets. They have the `module` that made the templates."""
     pair, variances = _principal_components(known, targets)
-    lookalikes = _lookalike_votes(unit(pair[0]), unit(pair[1]), labels)
-    quadratic = _quadratic_kernel(*_whitened(pair, variances, 0.1), labels)
+    scores = _lookalike_votes(unit(pair[0]), unit(pair[1]), labels)
+    scores |= _quadratic_kernel(*_whitened(pair, variances, 0.1), labels)
     # The more templates there are, the fainter the directions that can be trusted.
     white = _whitened(pair, variances, 1e-3 + (len(variances) / len(known)) ** 2)
-    all_clues = _clues(np.vstack([known, targets]), labels, module)
-    scores: Scores = {}
+    for (name, attacker), clues in _clues(np.vstack([known, targets]), labels, module):
+        learnt, read = np.split(_standardised(clues), [len(known)])
+        ridge = learnt.T @ learnt + 10 * np.eye(learnt.shape[1])
+        scores[name, attacker] = read @ np.linalg.solve(ridge, learnt.T @ _centred(labels[name]))
     for name, members in labels.items():
-        own = scores[name] = {
-            "lookalikes": lookalikes[name],
-            "quadratic": quadratic[name],
-            "gaussian": _quadratic_discriminant(white[0], members, white[1]),
-        }
-        own["combined"] = np.sum([_standardised(each) for each in own.values()], axis=0)
-        for attacker, clues in all_clues[name].items():
-            own[attacker] = _regression(clues[: len(known)], members, clues[len(known) :])
-        if "maps" in own:
-            own["combined+maps"] = _standardised(own["combined"]) + _standardised(own["maps"])
+        scores[name, "gaussian"] = _quadratic_discriminant(white[0], members, white[1])
+        for together, parts in _COMBINATIONS.items():
+            if all((name, part) in scores for part in parts):
+                scores[name, together] = np.sum([_standardised(scores[name, p]) for p in parts], 0)
     return scores
 
 
@@ -63,12 +64,12 @@ def read_from_edits(alone: Matrix, stored: Matrix, labels: Labels, targets: Matr
     whiten = (axes[:, used] / np.sqrt(variances[used] + variances[used].mean())).astype(np.float32)
     before, after, targets = (unit(rows @ whiten) for rows in (alone, stored, targets))
     moves = after - before * (after * before).sum(axis=1, keepdims=True)
-    contrasts = np.hstack([_centred(members) for members in labels.values()])
+    contrasts = _centred(*labels.values())
     kernel = (before @ before.T) * (0.25 + contrasts @ contrasts.T)
     weights = cho_solve(cho_factor(kernel + 0.5 * np.eye(len(kernel), dtype=np.float32)), moves)
     forms = [(before.T * contrast) @ weights for contrast in contrasts.T]
     scores = np.column_stack([(targets @ form * targets).sum(axis=1) for form in forms])
-    return {name: {"edits": own} for name, own in _by_attribute(scores, labels).items()}
+    return _by_attribute("edits", scores, labels)
 
 
 def _principal_components(known: Matrix, targets: Matrix) -> tuple[tuple[Array, Array], Array]:
@@ -85,13 +86,13 @@ def _whitened(pair: tuple[Array, Array], variances: Array, floor: float) -> tupl
     return unit(pair[0] * scale), unit(pair[1] * scale)
 
 
-def _lookalike_votes(known: Matrix, targets: Matrix, labels: Labels) -> dict[str, Array]:
-    parts = (softmax(_SHARPNESS * targets[rows] @ known.T, axis=1) for rows in _parts(targets))
-    members = np.hstack([_centred(own) for own in labels.values()])
-    return _by_attribute(np.vstack([votes @ members for votes in parts]), labels)
+def _lookalike_votes(known: Matrix, targets: Matrix, labels: Labels) -> Scores:
+    members, parts = _centred(*labels.values()), chunks(len(targets), _ROWS)
+    votes = [softmax(_SHARPNESS * targets[rows] @ known.T, axis=1) @ members for rows in parts]
+    return _by_attribute("lookalikes", np.vstack(votes), labels)
 
 
-def _quadratic_kernel(known: Matrix, targets: Matrix, labels: Labels) -> dict[str, Array]:
+def _quadratic_kernel(known: Matrix, targets: Matrix, labels: Labels) -> Scores:
     """Kernel ridge regression that sees any difference in mean or in covariance."""
 
     def kernel(rows: Matrix) -> Array:
@@ -101,10 +102,9 @@ def _quadratic_kernel(known: Matrix, targets: Matrix, labels: Labels) -> dict[st
     gram = kernel(known)
     gram[np.diag_indices_from(gram)] += 0.5
     factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
-    members = np.hstack([_centred(own) for own in labels.values()])
-    weights = cho_solve(factor, members, check_finite=False)
-    scores = np.vstack([kernel(targets[rows]) @ weights for rows in _parts(targets)])
-    return _by_attribute(scores, labels)
+    weights = cho_solve(factor, _centred(*labels.values()), check_finite=False)
+    scores = [kernel(targets[rows]) @ weights for rows in chunks(len(targets), _ROWS)]
+    return _by_attribute("quadratic", np.vstack(scores), labels)
 
 
 def _quadratic_discriminant(known: Matrix, members: Matrix, targets: Matrix) -> Array:
@@ -120,22 +120,22 @@ def _quadratic_discriminant(known: Matrix, members: Matrix, targets: Matrix) -> 
     return np.asarray(softmax(np.column_stack(likelihoods).astype(float), axis=1))
 
 
-def _clues(templates: Matrix, labels: Labels, module: object) -> Scores:
-    """A few values of each template that may follow its class, and need few labels to be read."""
-    lengths = np.linalg.norm(templates, axis=1, keepdims=True)
-    shared = {"length": _standardised(lengths)} if lengths.std() > 1e-3 * lengths.mean() else {}
-    clues = {name: dict(shared) for name in labels}
+def _clues(
+    templates: Matrix, labels: Labels, module: object
+) -> Iterator[tuple[tuple[str, str], Array]]:
+    """By attribute and attacker, a few values of each template that may follow its class."""
+    lengths = np.linalg.norm(templates.astype(float), axis=1, keepdims=True)
+    if lengths.std() > 1e-3 * lengths.mean():
+        yield from (((name, "length"), lengths) for name in labels)
     if isinstance(module, Classifying):
-        posteriors = module.guessing(templates)[1]
-        for name in labels.keys() & posteriors.keys():
-            own = posteriors[name]
-            clues[name]["classifier"] = _standardised(np.hstack([own, np.log(own + 1e-9)]))
+        for name, own in module.guessing(templates)[1].items():
+            if name in labels:
+                yield (name, "classifier"), np.hstack([own, np.log(own + 1e-9)])
     if isinstance(module, TransportModule):
-        stretches, core = _stretches(module, templates), module.core
-        for code in (own for own in core.codes if own.attribute in labels):
-            shares = core.transport.groups.T @ code.cells
-            clues[code.attribute]["maps"] = _standardised(stretches @ (shares / shares.sum(axis=0)))
-    return clues
+        stretches = _stretches(module, templates)
+        for code in (own for own in module.core.codes if own.attribute in labels):
+            shares = module.core.transport.groups.T @ code.cells
+            yield (code.attribute, "maps"), stretches @ (shares / shares.sum(axis=0))
 
 
 def _stretches(module: TransportModule, templates: Matrix) -> Array:
@@ -149,25 +149,15 @@ def _stretches(module: TransportModule, templates: Matrix) -> Array:
     return np.asarray(stretches - stretches.mean(axis=1, keepdims=True))
 
 
-def _regression(known: Array, members: Matrix, targets: Array) -> Array:
-    ridge = known.T @ known + 10 * np.eye(known.shape[1])
-    return np.asarray(targets @ np.linalg.solve(ridge, known.T @ _centred(members)))
-
-
-def _centred(members: Matrix) -> Matrix:
-    """With each class's share taken off. A row whose class is unknown stays zero."""
-    labelled = members.sum(axis=1, keepdims=True)
-    return np.asarray(members - labelled * members.sum(axis=0) / labelled.sum())
+def _centred(*labels: Matrix) -> Matrix:
+    """Side by side, with each class's share taken off. A row whose class is unknown stays zero."""
+    return np.hstack([own - np.outer(own.sum(1), own.sum(0) / own.sum()) for own in labels])
 
 
 def _standardised(scores: Array) -> Array:
     return np.asarray((scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-12))
 
 
-def _by_attribute(scores: Array, labels: Labels) -> dict[str, Array]:
-    ends = np.cumsum([members.shape[1] for members in labels.values()])
-    return dict(zip(labels, np.split(scores, ends[:-1], axis=1), strict=True))
-
-
-def _parts(targets: Matrix) -> list[slice]:
-    return list(chunks(len(targets), 1024))
+def _by_attribute(attacker: str, scores: Array, labels: Labels) -> Scores:
+    parts = np.split(scores, np.cumsum([own.shape[1] for own in labels.values()])[:-1], axis=1)
+    return {(name, attacker): own for name, own in zip(labels, parts, strict=True)}

@@ -89,8 +89,13 @@ def labels_table(path: StrPath, attributes: Profile, encoding: str | None) -> Ta
     """For templates, a table of labels may name nobody, as FairFace's own does."""
     for column in ("person", *attributes):
         with suppress(InputError):
-            return read_table(path, [column], encoding)
-    return read_table(path, ["person"], encoding)
+            table = read_table(path, [column], encoding)
+            break
+    else:
+        table = read_table(path, ["person"], encoding)  # for its error
+    if not len(table):
+        raise InputError(f"{path} has no rows")
+    return table
 
 
 def table_beside(

@@ -20,6 +20,10 @@ class Figure:
     low: float
     high: float
 
+    def __format__(self, form: str) -> str:
+        """The interval, as in `f"{figure:.2f}"`."""
+        return f"{self.low:{form}} to {self.high:{form}}"
+
     @classmethod
     def of(cls, value: float, *ends: float) -> "Figure":
         """The smallest interval that holds the value and all of the ends."""
@@ -55,7 +59,7 @@ def auc_figure(auc: float, class_sizes: Array, attackers: int) -> Figure:
     return Figure.of(auc, *plausible.clip(0.5))
 
 
-def with_more_labels(auc: Figure, learnt_from: int) -> Figure:
+def with_more_labels(auc: Figure, learnt_from: float) -> Figure:
     """Raise the upper end to what an attacker with `ATTACKER_PEOPLE` labelled faces could reach.
 
     An attacker's d' grows at most with the square root of the people whom it learns from.

@@ -23,9 +23,8 @@ from aspecd_fr.methods.registry import DEFAULT_METHOD
 from aspecd_fr.names import Suppress, attributes
 from aspecd_fr.protection.catalogue import modules_for_pack
 from aspecd_fr.protection.module_set import ModuleSet
-from aspecd_fr.readers.tables import read_table
 from aspecd_fr.readers.template_files import load_raw, load_templates
-from aspecd_fr.templates import Array, check_templates
+from aspecd_fr.templates import Array, as_templates, check_templates
 from aspecd_fr.training.labels import label_cells, read_labelled
 
 
@@ -81,12 +80,15 @@ def audit_people(
         >>> audit = aspecd_fr.audit_people("photos")
         >>> audit.privacy
         'standard'
-        >>> audit.table[0].text  # two people are too few to attack
-        'not known'
+        >>> audit.table[0].figure is None  # two people are too few to attack
+        True
     """
+    people = people if isinstance(people, str | os.PathLike) else as_templates(people)
     places = [modules] if isinstance(modules, str | os.PathLike) else list(modules or ())
     methods = [name for name in map(str.strip, _listed(method)) if name]
     _check_options(people, out, seed, protected, fit, strengths, bool(places or methods or privacy))
+    if not attributes(suppress):
+        raise InputError("an audit measures raw templates anyway; name what to suppress")
     sets = []
     if protected is None and (places or not fit):
         sets = protections.find_modules(places, [] if fit else methods, pack, privacy)
@@ -95,7 +97,7 @@ def audit_people(
     enrol = _options(suppress=",".join(names) if suppress else None, pack=pack, encoding=encoding)
     enrol += _options(modules=next(iter(places), None), method=next(iter(methods), None))
     if not isinstance(people, np.ndarray) and Path(people).is_dir():
-        table = read_table(labels, ["person"], encoding) if labels else None
+        table = inputs.labels_table(labels, (), encoding) if labels else None
         given = inputs.from_photos(people, table, names, sets, pack, device)
         enrol = [os.fspath(people), *enrol]
     else:
@@ -109,7 +111,7 @@ def audit_people(
         enrol = _options(templates=path or "RAW.npy", labels=listed) + enrol
     given = inputs.with_guessed_labels(given, names, lambda: _classifying(sets, pack))
     if protected is not None:
-        own = protected if isinstance(protected, np.ndarray) else load_templates(protected)
+        own = load_templates(protected) if isinstance(protected, str | os.PathLike) else protected
         compared = [protections.of_templates(np.asarray(own), given.offered, names)]
     if fit:
         others = load_raw(fit[0])
@@ -169,15 +171,11 @@ def _check_options(
     """Whatever can be refused before the long work starts."""
     path = None if isinstance(people, np.ndarray) else Path(people)
     if path and not path.is_dir() and path.suffix.lower() != ".npy":
-        found = path.exists() or str(path).startswith("postgres")
+        if not path.exists() and not str(path).startswith("postgres"):
+            raise InputError(f"{people} does not exist")
         raise InputError(
-            f"an audit takes a folder of photos or a .npy file of raw templates, and {people} "
-            + (
-                "is neither. A gallery holds no raw templates, so audit the photos that it was "
-                "enrolled from"
-                if found
-                else "does not exist"
-            )
+            f"{people} is neither a folder of photos nor a .npy file of raw templates. A gallery "
+            "holds no raw templates, so audit the photos that it was enrolled from"
         )
     if protected is not None and (names_modules or fit or (path and path.is_dir())):
         raise InputError(

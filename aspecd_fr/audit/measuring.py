@@ -7,16 +7,10 @@ from typing import Any
 from aspecd_fr.audit.enrolling import enrolled
 from aspecd_fr.audit.inputs import AuditInput
 from aspecd_fr.audit.intervals import Figure
-from aspecd_fr.audit.leakage import Leak, Leaks, balanced_leaks, unbalanced_leaks
+from aspecd_fr.audit.leakage import Leak, balanced_leaks, unbalanced_leaks
 from aspecd_fr.audit.population import Population
 from aspecd_fr.audit.protections import Protection
-from aspecd_fr.audit.recognition import (
-    Errors,
-    can_measure_misses,
-    error_rates,
-    gallery_errors,
-)
-from aspecd_fr.methods.contract import Module
+from aspecd_fr.audit.recognition import Errors, can_measure_misses, error_rates, gallery_errors
 from aspecd_fr.progress import say
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.templates import unit
@@ -54,26 +48,18 @@ class Measured:
         return f"{self.name}, {setting}" if setting else self.name
 
 
-@dataclass(frozen=True)
-class _Raw:
-    one_template: Leaks
-    worst: Leaks
-    rates: dict[str, Figure]
-
-
 def measure(
-    given: AuditInput,
-    populations: Sequence[Population],
-    protections: Sequence[Protection],
-    seed: int,
+    given: AuditInput, populations: Sequence[Population], compared: Sequence[Protection], seed: int
 ) -> list[Measured]:
-    raw = [_raw(population, protections[0].module, given.named) for population in populations]
+    # The modules are public, and their classifier reads raw templates too.
+    plain = Protection("raw", (), lambda population: population.raw, compared[0].module)
+    raw = {own.name: _findings(own, plain, None, given.named, seed) for own in populations}
     rows, results = set(given.faces.fingerprint(None)), []
-    for protection in protections:
-        modules = protection.protector and protection.protector.modules
+    for protection in compared:
+        modules = protection.protector.modules if protection.protector else None
         found = {
-            population.name: _findings(population, protection, before, seed)
-            for population, before in zip(populations, raw, strict=True)
+            own.name: _findings(own, protection, raw[own.name], given.named, seed)
+            for own in populations
         }
         known = len(rows & set(protection.fitted_on))
         results.append(
@@ -91,43 +77,31 @@ def measure(
     return results
 
 
-def _raw(population: Population, module: Module | None, named: bool) -> _Raw:
-    """The modules are public, and their classifier reads raw templates too."""
-    say(f"Attacking the raw templates of {population.name}")
-    leaks = unbalanced_leaks(population, population.raw, module) if population.labels else ({}, {})
-    # People who are grouped by likeness lack the hard photos on which misses happen.
-    mated = named and can_measure_misses(population.people)
-    return _Raw(*leaks, error_rates(population.raw, population.people) if mated else {})
-
-
-def _findings(population: Population, protection: Protection, raw: _Raw, seed: int) -> Findings:
-    protector, found = protection.protector, Findings()
-    level = f" at {protector.modules.privacy} privacy" if protector else ""
-    say(f"Attacking the templates of {population.name}: {protection.name}{level}")
-    templates, leaks = protection.templates_of(population), {}
-    gallery = protector and enrolled(protector, population.raw, population.people, seed)
-    found.batch = gallery.batch if gallery else 0
-    if population.labels:
-        alone = unbalanced_leaks(population, templates, protection.module)
-        leaks["one_template"], leaks["worst"] = alone
-        if protector and gallery and gallery.batch:
-            together = balanced_leaks(population, protector, templates, gallery, seed)
+def _findings(
+    people: Population, protection: Protection, raw: Findings | None, named: bool, seed: int
+) -> Findings:
+    """With no `raw` to compare with, these are the findings of the raw templates themselves."""
+    protector, found, leaks = protection.protector, Findings(), {}
+    level = f", {protector.modules.privacy}" if protector else ""
+    say(f"Attacking the templates of {people.name}: {protection.name}{level}")
+    templates = protection.templates_of(people)
+    leaks["one_template"], leaks["worst"] = unbalanced_leaks(people, templates, protection.module)
+    if protector:
+        gallery = enrolled(protector, people.raw, people.people, seed)
+        found.batch, leaks["stored"] = gallery.batch, leaks["worst"]
+        if gallery.batch and people.labels:
+            together = balanced_leaks(people, protector, templates, gallery, seed)
             leaks["stored"], leaks["acquaintance"] = together
-        elif protector:
-            leaks["stored"] = leaks["worst"]
-    for name in population.labels:
-        found.attributes[name] = {
-            kind: own[name].against(
-                (raw.one_template if kind == "one_template" else raw.worst)[name]
-            )
-            for kind, own in leaks.items()
-        }
-    if raw.rates:
-        rates = error_rates(unit(templates), population.people)
-        found.verification = {
-            key: {"raw": raw.rates[key], "protected": rates[key]} for key in rates
-        }
-        found.gallery = gallery_errors(protector, population, seed) if protector else {}
+    for name in people.labels:
+        own = {kind: each[name] for kind, each in leaks.items()}
+        before = raw.attributes[name] if raw else own
+        found.attributes[name] = {k: own[k].against(before.get(k, before["worst"])) for k in own}
+    # People who are grouped by likeness lack the hard photos on which misses happen.
+    if named and can_measure_misses(people.people):
+        for key, rate in error_rates(unit(templates), people.people).items():
+            unprotected = raw.verification[key]["raw"] if raw else rate
+            found.verification[key] = {"raw": unprotected, "protected": rate}
+        found.gallery = gallery_errors(protector, people, seed) if protector else {}
     return found
 
 

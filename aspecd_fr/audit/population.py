@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aspecd_fr.errors import InputError
 from aspecd_fr.methods.contract import LabelledTemplates
 from aspecd_fr.templates import Array, Matrix
 from aspecd_fr.training.labels import demographic_groups
@@ -57,6 +58,8 @@ class Population:
 def populations(faces: LabelledTemplates, seed: int) -> list[Population]:
     """One for each source, so that a difference between sources cannot pass for a leak."""
     rows = np.flatnonzero(faces.damage == "")
+    if not len(rows):
+        raise InputError("every row has a damage, and such rows are left out of an audit")
     names, sources = np.unique(faces.sources[rows], return_inverse=True)
     people = np.unique(faces.people[rows], return_inverse=True)[1]
     sizes = np.bincount(np.unique(np.c_[sources, people], axis=0)[:, 0])

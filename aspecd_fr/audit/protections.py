@@ -57,7 +57,7 @@ def of_modules(
         for level in dict.fromkeys([modules.privacy, *(modules.privacies if every_level else ())]):
             protector = Protector(suppress, modules=modules.at_privacy(level).locked(None))
             if not protector.suppress:
-                raise InputError("an audit measures raw templates anyway; name what to suppress")
+                raise InputError("this protector suppresses nothing; name what to suppress")
             module = protector.modules.module(protector.suppress)
             described = name, protector.suppress, partial(_applied, module), module
             protections.append(Protection(*described, modules.fitted_on, protector=protector))

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from aspecd_fr.audit.intervals import ATTACKER_PEOPLE
 from aspecd_fr.audit.measuring import Measured
-from aspecd_fr.audit.table import MISSES, Cell, Layout, interval, layout
+from aspecd_fr.audit.table import HOLDERS, MISSES, SETTINGS, Cell
 from aspecd_fr.files import StrPath
 from aspecd_fr.names import printable
 
+_Layout = dict[str, dict[str, list[Cell]]]  # rows, by their heading and their label
 _LEGEND = (
     "An attribute's figure is the best attacker's AUC: 0.50 is guessing, and 1.00 is always right.",
     "Ranges are 95% intervals. A figure in square brackets is the reference, measured on public data.",
@@ -85,7 +85,6 @@ class Audit:
             audit=self,
             layouts=self._layouts(),
             comparisons={name: self._comparison(name) for name in self.populations},
-            interval=interval,
             attacker_people=ATTACKER_PEOPLE,
             MISSES=MISSES,
         )
@@ -94,16 +93,26 @@ class Audit:
         (folder / "results.json").write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
         (folder / "report.html").write_text(page, encoding="utf-8")
 
-    def _layouts(self) -> dict[str, Layout]:
-        by_population = groupby(self.table, lambda cell: cell.population)
-        return {name: layout(list(cells)) for name, cells in by_population}
+    def _layouts(self) -> dict[str, _Layout]:
+        layouts: dict[str, _Layout] = {name: {} for name in self.populations}
+        for cell in self.table:
+            heading, label = f"Read by {HOLDERS[cell.holder]}", cell.measure
+            if cell.measure == MISSES:
+                heading, label = "Genuine comparisons that are missed", SETTINGS[cell.holder]
+            layouts[cell.population].setdefault(heading, {}).setdefault(label, []).append(cell)
+        return layouts
 
-    def _table_lines(self, population: str, sections: Layout) -> list[str]:
-        size, (_, first_row) = self.populations[population]["people"], sections[0][1][0]
-        rows = [[f"{population} ({size:,})", *(cell.privacy for cell in first_row)]]
-        for heading, own in sections:
+    def _table_lines(self, population: str, layout: _Layout) -> list[str]:
+        size, levels = (
+            self.populations[population]["people"],
+            dict.fromkeys(c.privacy for c in self.table),
+        )
+        rows = [[f"{population} ({size:,})", "no protection", *levels]]
+        for heading, section in layout.items():
             rows.append([heading])
-            rows += [[f"  {label}", *map(_with_reference, cells)] for label, cells in own]
+            for label, cells in section.items():
+                own = cells[len(cells) // 2]
+                rows.append([f"  {label}", own.text(own.raw), *map(_with_reference, cells)])
         return _aligned(rows)
 
     def _comparison(self, population: str) -> list[list[str]]:
@@ -120,15 +129,15 @@ class Audit:
             rows.append(
                 [
                     "raw" if side == "raw" else method.title,
-                    *(interval(figure) if figure else "" for pair in pairs for figure in pair),
-                    *(interval(found.verification[key][side], percent=True) for key in errors),
+                    *(f"{figure:.2f}" if figure else "" for pair in pairs for figure in pair),
+                    *(f"{found.verification[key][side]:.1%}" for key in errors),
                 ]
             )
         return rows
 
 
 def _with_reference(cell: Cell) -> str:
-    return f"{cell.text} [{cell.reference_text}]" if cell.reference else cell.text
+    return cell.text(cell.figure) + (f" [{cell.text(cell.reference)}]" if cell.reference else "")
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

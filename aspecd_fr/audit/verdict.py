@@ -1,23 +1,14 @@
 """The audit's table in plain words. Each claim is made from one cell, so none can disagree."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, starmap
+from itertools import groupby
 
 from aspecd_fr.audit.inputs import AuditInput
-from aspecd_fr.audit.intervals import ATTACKER_PEOPLE, Figure
+from aspecd_fr.audit.intervals import ATTACKER_PEOPLE
 from aspecd_fr.audit.measuring import Measured
 from aspecd_fr.audit.population import FEWEST_IN_CLASS, Population
 from aspecd_fr.audit.recognition import FEWEST_WITH_TWO
-from aspecd_fr.audit.table import (
-    HOLDERS,
-    KEY_AND_PHOTOS,
-    MISSES,
-    NO_KEY,
-    RAW,
-    SEALED,
-    TEMPLATES,
-    Cell,
-)
+from aspecd_fr.audit.table import HOLDERS, MISSES, NO_KEY, SEALED, SETTINGS, Cell
 from aspecd_fr.protection.balancing import FEWEST_PEOPLE
 from aspecd_fr.protection.module_set import LEAKS
 from aspecd_fr.protection.reference import grade
@@ -30,9 +21,9 @@ _WIDEST = 0.15  # a wider interval of an AUC says too little to go by
 def recommend(table: Sequence[Cell], population: str) -> tuple[str, list[str]]:
     """A privacy level, and the sentences that advise it. `population` has the best known cost."""
     row = [c for c in table if (c.population, c.holder, c.measure) == (population, SEALED, MISSES)]
-    level, why = _level(row[0].figure, {cell.privacy: cell.figure for cell in row[1:]})
+    level, why = _level({cell.privacy: cell for cell in row})
     advice = [f"Seal the gallery with a key, and use {level} privacy. {why}".strip()]
-    if any(cell.holder == KEY_AND_PHOTOS for cell in table):
+    if any(cell.holder == "key_and_photos" for cell in table):
         advice.append(
             "Enrol everyone in one run, so that they are balanced. Then delete the enrolled "
             "photos, or keep them from whoever holds the key; if you cannot, add --no-balance."
@@ -52,38 +43,33 @@ def findings(table: Sequence[Cell], level: str, result: Measured) -> list[str]:
         lines.append(
             "A sealed gallery shows a thief or the database's administrator nothing of anyone."
         )
-    raw = {(c.population, c.holder, c.measure): c for c in table if c.privacy == RAW}
-    cells = [(c, raw[c.population, c.holder, c.measure]) for c in table if c.privacy == level]
-    vague = [c for c, _ in cells if c.measure != MISSES and c.holder != SEALED and _too_wide(c)]
-    if vague:
-        instead = " Go by the reference figure there." * any(cell.reference for cell in vague)
+    cells = [cell for cell in table if cell.privacy == level]
+    if vague := [c for c in cells if c.measure != MISSES and c.holder != SEALED and _too_wide(c)]:
         lines.append(
             'Wherever "may be" stands below, there were too few labelled people to tell, and the '
-            f"worst case is given.{instead}"
+            "worst case is given."
+            + " Go by the reference figure there."
+            * any(cell.reference for cell in vague)
         )
-    for (population, holder, is_cost), own in groupby(cells, _topic):
+    topics = groupby(cells, lambda cell: (cell.population, cell.holder, cell.measure == MISSES))
+    for (population, holder, is_cost), own in topics:
         where = f"In {population}: " if len(result.populations) > 1 else ""
         if not is_cost and holder != SEALED:
-            lines.append(f"{where}To {HOLDERS[holder]}, {'; '.join(starmap(leak_words, own))}.")
+            lines.append(f"{where}To {HOLDERS[holder]}, {'; '.join(map(leak_words, own))}.")
         elif is_cost and holder != NO_KEY:
-            lines.append(where + _cost_sentence(*next(own)))
-    return [
-        *lines,
-        "Suppression is not anonymity: a protected template still identifies its owner.",
-    ]
+            lines.append(where + _cost_sentence(next(own)))
+    return [*lines, "Suppression is not anonymity: a protected template still identifies people."]
 
 
-def leak_words(cell: Cell, raw: Cell) -> str:
+def leak_words(cell: Cell) -> str:
     """The grade is always that of the interval's upper end, which rises as the people get fewer."""
     name, auc = cell.measure, cell.figure
-    if auc and raw.figure and auc.low > raw.figure.value:
-        return f"{name} is easier to read than it was with no protection (AUC {cell.text})"
+    if auc and cell.raw and auc.low > cell.raw.value:
+        return f"{name} is easier to read than it was with no protection (AUC {auc:.2f})"
     if auc and not _too_wide(cell):
-        return f"{name} is {grade(auc.high)} (AUC {cell.text})"
-    notes = [f"AUC {cell.text}"] if auc else []
-    notes += [f"reference {cell.reference_text}"] if cell.reference else []
-    figures = f" ({', '.join(notes)})" if notes else ""
-    return f"{name} may be {grade(auc.high if auc else 1)}{figures}"
+        return f"{name} is {grade(auc.high)} (AUC {auc:.2f})"
+    reference = f", reference {cell.reference:.2f}" if cell.reference else ""
+    return f"{name} may be {grade(auc.high if auc else 1)} (AUC {cell.text(auc)}{reference})"
 
 
 def cautions(given: AuditInput, populations: Sequence[Population], result: Measured) -> list[str]:
@@ -116,45 +102,30 @@ def _too_wide(cell: Cell) -> bool:
     return cell.figure is None or cell.figure.high - cell.figure.low > _WIDEST
 
 
-def _topic(pair: tuple[Cell, Cell]) -> tuple[str, str, bool]:
-    return pair[0].population, pair[0].holder, pair[0].measure == MISSES
-
-
-def _level(raw: Figure | None, misses: dict[str, Figure | None]) -> tuple[str, str]:
+def _level(misses: dict[str, Cell]) -> tuple[str, str]:
     """Leave the standard level only where the measured cost gives a reason to."""
     if len(misses) == 1 or "standard" not in misses:
         return next(iter(misses)), ""
-    if raw is None:
+    standard, strong = misses["standard"], misses.get("strong")
+    if not (standard.figure and standard.raw):
         return "standard", "That is the default, and the cost to these people is not known."
-    limit, strong, standard = (
-        raw.value + MOST_EXTRA_MISSES,
-        misses.get("strong"),
-        misses["standard"],
-    )
+    limit = standard.raw.value + MOST_EXTRA_MISSES
     extra = f"{MOST_EXTRA_MISSES * 100:.0f} misses in 100 comparisons"
-    if strong and strong.high <= limit:
+    if strong and strong.figure and strong.figure.high <= limit:
         return "strong", f"It hides the most, and adds fewer than {extra}."
-    if standard and standard.low > limit and "light" in misses:
+    if standard.figure.low > limit and "light" in misses:
         return "light", f"Standard privacy would add more than {extra}."
     return "standard", f"Strong privacy might add more than {extra}." if strong else ""
 
 
-def _cost_sentence(cell: Cell, raw: Cell) -> str:
+def _cost_sentence(cell: Cell) -> str:
     if cell.figure:
-        setting = "At 0.1% false matches" if cell.holder == TEMPLATES else "In a sealed gallery"
         return (
-            f"{setting}, {cell.text} of genuine comparisons are missed, against {raw.text} "
-            "without protection."
+            f"Of genuine comparisons, {cell.text(cell.figure)} are missed {SETTINGS[cell.holder]}, "
+            f"against {cell.text(cell.raw)} with no protection."
         )
-    unknown = (
-        f"The miss rate is not known: that takes {FEWEST_WITH_TWO} named people with two photos"
-    )
-    if cell.reference is None:
-        return f"{unknown}."
-    return (
-        f"{unknown}. The reference figure for clear photos is {cell.reference_text}, against "
-        f"{raw.reference_text} without protection."
-    )
+    known = f" The reference for clear photos is {cell.reference:.1%}." if cell.reference else ""
+    return f"Measuring misses takes {FEWEST_WITH_TWO} named people with two photos each.{known}"
 
 
 def _cautions_of(given: AuditInput, population: Population, result: Measured) -> Iterator[str]:

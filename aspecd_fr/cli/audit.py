@@ -65,7 +65,6 @@ def audit_training(training: "Training", out: Path, args: Namespace) -> None:
     from aspecd_fr.audit.inputs import AuditInput
     from aspecd_fr.audit.job import run_audit
     from aspecd_fr.audit.protections import of_modules
-    from aspecd_fr.audit.table import interval
 
     faces = training.aside.undamaged()
     given = AuditInput(faces, len(faces), named=False)  # the data set names nobody
@@ -75,7 +74,7 @@ def audit_training(training: "Training", out: Path, args: Namespace) -> None:
     lines = [
         f"Among {result.populations[largest]['people']:,} people of {largest} who were set aside, "
         f"{name} is read from a protected template with an AUC of "
-        f"{interval(leaks['one_template'].auc)}, where 0.50 is guessing."
+        f"{leaks['one_template'].auc:.2f}, where 0.50 is guessing."
         for name, leaks in result.methods[0].populations[largest].attributes.items()
         if name in result.methods[0].suppress
     ]

@@ -68,7 +68,7 @@ def lfw_misses(data, protect):
 
 
 def with_range(figure, form=".2f"):
-    return f"{figure.value:{form}} ({figure.low:{form}} to {figure.high:{form}})"
+    return f"{figure.value:{form}} ({figure:{form}})"
 
 
 def print_table(title, header, rows):

@@ -18,13 +18,7 @@ from public_data import (
 
 from aspecd_fr import Protector
 from aspecd_fr.audit.enrolling import enrolled
-from aspecd_fr.audit.leakage import (
-    attacks_within,
-    aucs_of,
-    learnt_attacks,
-    mean_aucs,
-    unbalanced_leaks,
-)
+from aspecd_fr.audit.leakage import Trials, attack_from_within, learnt_attacks, unbalanced_leaks
 from aspecd_fr.audit.population import sample
 from aspecd_fr.audit.recognition import error_rates
 from aspecd_fr.protection.module_set import PRIVACIES
@@ -54,22 +48,19 @@ def in_batches(data, people, own):
     rows, found = np.arange(max(BATCHES)), {}
     places = {row: place for place, row in enumerate(people.rows)}
     for size in BATCHES:
-        stored, insider, photos = np.empty_like(templates[rows]), [], []
+        stored, trials = np.empty_like(templates[rows]), Trials()
         for start in range(0, len(rows), size):
             batch = sample(load(data, "more"), people.rows[start : start + size], "", start)
             gallery = enrolled(own, batch.raw, batch.people, start)
             stored[[places[row] for row in batch.rows]] = gallery.sealed
-            within = attacks_within(batch, gallery, module)
-            insider, photos = insider + within[0], photos + within[1]
+            attack_from_within(trials, batch, gallery, module)
         scores = learnt_attacks(people, templates, people.people >= len(rows), stored, module)
-        outsider = [aucs_of(scores, people.labels_of(rows))]
-        found[size] = best(outsider, insider), best(outsider, insider, photos)
+        trials.add("outsider", scores, people.labels_of(rows))
+        found[size] = [
+            {name: max(trials.means(name, *kinds).values()) for name in people.labels}
+            for kinds in (("outsider", "insider"), ("outsider", "insider", "photos"))
+        ]
     return found
-
-
-def best(*attacks):
-    means = [mean_aucs(folds) for folds in attacks]
-    return {name: max(a for own in means for a in own.get(name, {}).values()) for name in means[0]}
 
 
 def print_one_at_a_time(alone):
