@@ -39,6 +39,12 @@ class Audit:
         date: The day of the audit.
         version: The release of aspecd-fr.
         seed: The seed, which gives the same figures again.
+
+    Example:
+        >>> audit = aspecd_fr.audit_people("photos", privacy="standard")
+        >>> audit.populations["everyone"]["people"]
+        2
+        >>> audit.save("audit")
     """
 
     table: list[Cell]
