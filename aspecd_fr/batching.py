@@ -1,4 +1,4 @@
-"""Cutting work into pieces, so that memory stays flat and cores are not fought over."""
+"""Splitting work into batches and among cores."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 _lock = threading.Lock()
 _inside = 0  # threads that are in `one_core`
-_limit: Any = None
+_limits: list[tuple[Any, int]] = []  # each BLAS library, with the threads that it had
 
 
 def chunks(count: int, size: int = 8192) -> Iterator[slice]:
@@ -41,7 +41,7 @@ def inference_threads() -> int:
 
 
 def helped_map(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`map` in the caller's thread. Idle workers help, and busy ones are not waited for."""
+    """A parallel `map` in which the caller does every item that no idle worker has started."""
     offered = [pool.submit(work, item) for item in items[:0:-1]][::-1]
     try:
         done = [work(item) for item in items[:1]]
@@ -54,15 +54,17 @@ def helped_map(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> li
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """For small products beside other work: BLAS threads would spin on the cores it needs.
+    """Keep BLAS to one thread, for small products beside work that needs the other cores.
 
     OpenBLAS has only one limit for the whole process, so the first thread to come sets it and the
     last to leave lifts it. Nobody waits; a large product elsewhere meanwhile gets one core.
     """
-    global _inside, _limit
+    global _inside, _limits
     with _lock:
         if not _inside:
-            _limit = _thread_pools().limit(limits=1, user_api="blas")
+            _limits = [(blas, blas.num_threads) for blas in _blas_libraries()]
+            for blas, _ in _limits:
+                blas.set_num_threads(1)
         _inside += 1
     try:
         yield
@@ -70,7 +72,8 @@ def one_core() -> Iterator[None]:
         with _lock:
             _inside -= 1
             if not _inside:
-                _limit.restore_original_limits()
+                for blas, threads in _limits:
+                    blas.set_num_threads(threads)
 
 
 if hasattr(os, "register_at_fork"):
@@ -81,7 +84,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _thread_pools() -> Any:
+def _blas_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)

@@ -60,6 +60,9 @@ class Detections:
         """The width of the widest face, if the photo were scaled to this long side."""
         return float(widths(self.rows).max(initial=0)) * long_side / max(self.size)
 
+    def suits_quick_pass(self) -> bool:
+        return self.confidence >= _CONFIDENT_SCORE and self.widest(QUICK_SIDE) >= _QUICK_FACE_WIDTH
+
     def is_close_up(self) -> bool:
         return len(self) == 1 and bool(widths(self.rows)[0] > _CLOSE_UP * self.size[0])
 
@@ -90,16 +93,14 @@ class Detector:
         if every_face:
             found = scanned(0)
             enough = found.confidence >= _UPRIGHT_SCORE
+            # The next pass only has to find the rotation, so it need not enlarge the photo.
+            own_side = min(OVERVIEW_SIDE, max(QUICK_SIDE, *pixels.shape[:2]))
+            side = QUICK_SIDE if found.suits_quick_pass() else own_side
         else:
             found = _best_rotation(partial(self._whole, picture, QUICK_SIDE))
-            large = found.widest(QUICK_SIDE) >= _QUICK_FACE_WIDTH
-            enough = large and found.confidence >= _CONFIDENT_SCORE
+            enough, side = found.suits_quick_pass(), OVERVIEW_SIDE
         if enough and not found.is_close_up():
             return found
-        # With every face wanted, this pass only finds the rotation, which needs no enlarging.
-        side = OVERVIEW_SIDE
-        if every_face:
-            side = min(side, max(QUICK_SIDE, *pixels.shape[:2]))
         found = _best_rotation(partial(self._whole, picture, side))
         confident = found.confidence >= _CONFIDENT_SCORE
         if found.is_close_up() or not confident:
