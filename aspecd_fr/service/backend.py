@@ -27,7 +27,8 @@ class Backend:
         self.verify = partial(verify, modules=gallery.modules, pack=pack, device=device)
         self._engine = load_engine_of(gallery.modules.recogniser, pack, device, "the gallery is")
         self._budget = PixelBudget()
-        self._searches = SearchQueue(self._search_batch, cores())
+        # The extra thread keeps the cores busy while another waits for the interpreter's lock.
+        self._searches = SearchQueue(self._search_batch, cores() + 1)
         # More threads than cores, so that a slow photo shares a core and holds nobody up. Changes
         # have their own threads, since they may wait for another process's lock.
         self._readers = ThreadPoolExecutor(cores() + 2, "reader")
