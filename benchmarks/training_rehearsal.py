@@ -25,7 +25,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from training_support import AGES, RACES, WITHOUT_TORCH, parquet, sface_model
 
 from aspecd_fr.faces.engine import load_engine
-from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.protection.training_advice import FACES, training_seconds
 from aspecd_fr.readers.tables import write_table
 from aspecd_fr.training.sources.checkpoints import embedded
@@ -103,12 +102,8 @@ def main():
         f"estimates {training_seconds(engine.recogniser, str(model)):.0f} s."
     )
     write_dev(engine)
-    for privacy in PRIVACIES:
-        print(f"\n{privacy}:", flush=True)
-        audit = "audit", work / "dev.npy", "--labels", work / "dev.csv", "--pack", model
-        subprocess.run(
-            [*COMMAND, *audit, "--privacy", privacy, "--out", work / privacy], check=True
-        )
+    audit = "audit", work / "dev.npy", "--labels", work / "dev.csv", "--pack", model
+    subprocess.run([*COMMAND, *audit, "--out", work / "audit"], check=True)
 
 
 if __name__ == "__main__":

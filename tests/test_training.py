@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -77,10 +78,11 @@ def test_training_refuses_what_it_cannot_use(tmp_path, people, pack):
     other = "--pack", other_recogniser(pack, tmp_path / "pack"), "--out", tmp_path / "m"
     cli("train", "--photos", people, *other).refused("at most 12, and", "are needed")
     cli("train", "--dataset", people, *other).refused("is not FairFace", "--photos")
-    cli("train", "--dataset", people, "--photos", people, *other).refused("12 photos", "Never")
+    cli("train", "--dataset", people, "--photos", people, *other).refused("12 photos", "1,000")
     cli("train", "--photos", people, "--photos", people / "p0", *other).refused("same photos")
     # These would otherwise fail only after an hour of embedding.
     cli("train", "--dataset", people, *other[:2], "--suppress", "age").refused("must know")
+    cli("train", "--dataset", people, *other, "--suppress", "gendre").refused("'gendre'")
     cli("train", "--dataset", people, *other[:3], raw / "m").refused("cannot write")
     assert not (tmp_path / "m").exists()
 
@@ -111,9 +113,17 @@ def test_a_new_attribute_joins_the_usual_ones(tmp_path, monkeypatch):
     assert np.allclose(strong(bare), bare, atol=1e-3)
 
 
+def test_a_new_attribute_from_a_folder_of_photos(people, tmp_path, monkeypatch):
+    monkeypatch.setattr("aspecd_fr.training.train._PEOPLE_A_VALUE", 0)
+    folder = shutil.copytree(people, tmp_path / "faces")
+    write_csv(folder / "labels.csv", ["person", "hat"], [(f"p{n}", n % 2) for n in range(6)])
+    made = train(photos=folder, suppress="hat", out=tmp_path / "m")
+    assert Protector(modules=made.modules).suppress == ("ethnicity", "gender", "hat")
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     raw, labels = labelled_set(tmp_path, "fit", 60, 0)
-    for package in ("torch", "sklearn"):
+    for package in ("torch", "jinja2"):
         monkeypatch.setitem(sys.modules, package, None)
     words = "train", raw, "--labels", labels, "--recogniser", "toy", "--out", tmp_path / "m"
     cli(*words, "--method", "aspecd").refused('pip install ".[aspecd]"')

@@ -137,13 +137,13 @@ def test_a_table_labels_photos_or_people(people, tmp_path, monkeypatch):
 
     def labels(header, *rows):
         write_csv(folder / "labels.csv", header.split(","), [row.split(",") for row in rows])
-        (source,) = open_folders([folder], ["glasses"], None)
+        (source,) = open_folders([folder], ["glasses"] * ("Glasses" in header), None)
         return [",".join(sample.labels.values()) for sample in source.samples[:4]]
 
     by_photo = labels("Photo,Age,Glasses", "p0\\b.jpg,7,Yes", "./p1/a.jpg,30,", "gone.jpg,1,no")
     assert by_photo == [",,,", ",,under 30,yes", ",,30-49,", ",,,"]
     by_person = labels("person,Sex,Race", "p1,Woman,Caucasian")
-    assert by_person == [",,,"] * 2 + ["white,female,,"] * 2
+    assert by_person == [",,"] * 2 + ["white,female,"] * 2
     for cause, *table in [
         ("line 3: '1' is not a known gender; write male, female", "person,gender", "p0,m", "p1,1"),
         ("line 3: an earlier line", "person,gender", "p0,m", "p0,f"),

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from aspecd_fr.cli.audit import AUDIT_PACKAGES, audit_training
 from aspecd_fr.cli.commands import argument, command, shared
-from aspecd_fr.cli.output import DONE, emit, summarise
-from aspecd_fr.errors import require_extra
+from aspecd_fr.cli.output import DONE, complain, emit, summarise
+from aspecd_fr.errors import InputError, require_extra
 
 
 @command(
@@ -37,7 +37,10 @@ def train(args: Namespace) -> int:
     options = inspect.signature(job.train).parameters.keys() & vars(args).keys()
     made = job.train(**{name: getattr(args, name) for name in options})
     if args.dataset:
-        audit_training(made.training, made.modules.parent / "audit", args)
+        try:
+            audit_training(made.training, made.modules.parent / "audit", args)
+        except InputError as error:  # the modules are saved all the same
+            complain(f"the modules were not audited: {error}")
     if args.json:
         paths = {"modules": str(made.modules), "card": str(made.card)}
         emit(paths | {"profiles": made.profiles, "privacies": made.privacies})

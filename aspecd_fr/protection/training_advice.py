@@ -14,7 +14,7 @@ FACES = 117_000  # FairFace's 86,744 training photos, and the spoilt copies of s
 _KNOWN_MEGABYTES = {"w600k_mbf": 14, "w600k_r50": 174}
 # Work is counted in the GFLOP of a matrix product that takes as long. A recogniser's grows with
 # its size on disk. `benchmarks/training_rehearsal.py` sets the estimate beside a real run.
-_GFLOP_A_MEGABYTE, _GFLOP_TO_DETECT, _GFLOP_TO_FIT = 0.07, 3.5, 40_000
+_GFLOP_A_MEGABYTE, _GFLOP_TO_DETECT, _GFLOP_TO_FIT = 0.07, 3.5, 18_000
 _WITH_BF16 = 0.4  # of the time, on processors whose bfloat16 instructions OpenVINO uses
 _MOST_USEFUL_CORES = 16
 

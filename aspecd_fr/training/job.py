@@ -31,6 +31,16 @@ class TrainingResult:
         profiles: Each combination of attributes that they can suppress.
         privacies: The levels of privacy that the file holds.
         training: The fitted modules and the templates that they were fitted to, in memory.
+
+    Example:
+        >>> with open("labels.csv", "w") as file:
+        ...     _ = file.write("person,hat\\n" + "".join(f"{n},{n % 2}\\n" for n in range(1000)))
+        >>> raw = np.random.default_rng(0).normal(size=(1000, 96))
+        >>> made = aspecd_fr.train(
+        ...     raw, labels="labels.csv", suppress="hat", recogniser="toy", out="toy-modules"
+        ... )
+        >>> aspecd_fr.Protector(modules=made.modules, privacy="strong").suppress
+        ('hat',)
     """
 
     modules: Path
@@ -102,10 +112,10 @@ def train(
         For InsightFace's default pack, call `train(pack="buffalo_l", dataset="fairface")`. This
         quicker example fits to made-up templates:
 
-        >>> raw = np.random.default_rng(0).normal(size=(1200, 32))
-        >>> with open("labels.csv", "w") as file:
-        ...     print("person,gender", *(f"{n},{'fm'[n % 2]}" for n in range(1200)),
-        ...           sep="\\n", file=file)
+        >>> from pathlib import Path
+        >>> raw = np.random.default_rng(0).normal(size=(1000, 96))
+        >>> rows = [f"{number},{'fm'[number % 2]}" for number in range(1000)]
+        >>> _ = Path("labels.csv").write_text("\\n".join(["person,gender", *rows]))
         >>> made = aspecd_fr.train(raw, labels="labels.csv", recogniser="toy", out="toy-modules")
         >>> made.modules.name, made.profiles
         ('transport.safetensors', (('gender',),))

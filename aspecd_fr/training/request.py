@@ -119,18 +119,23 @@ class TrainingRequest:
     def _photos(self) -> tuple[LabelledTemplates, Recogniser, str]:
         # Imported here, since training on templates needs no image or inference library.
         from aspecd_fr.faces.engine import load_engine
+        from aspecd_fr.training.sources.embedding import embed_source, joined
         from aspecd_fr.training.sources.folders import open_folders
         from aspecd_fr.training.sources.gathering import gather_faces
 
         folders = open_folders(self.photos, self.suppress, self.encoding)
         engine = load_engine(self.pack, self.device)
         maker, wanted = engine.recogniser, self.suppress or ATTRIBUTES
-        if not self._extensible(maker, wanted):
+        base = self._extensible(maker, wanted)
+        if not base:
             self._check_shipped(maker)
             self._check_installable(wanted)
         target = (self.out or installed_folder(maker)).absolute()
         nearest = next(folder for folder in (target, *target.parents) if folder.exists())
         require_writable(nearest, "name another folder with --out, or set ASPECD_FR_HOME")
+        if base and not self.dataset and not _has_defaults(wanted):  # it only adds an attribute
+            parts = [embed_source(folder, engine, None, spoil=False) for folder in folders]
+            return joined(parts), maker, ""
         faces, credits = gather_faces(
             self.dataset, folders, engine, self.method, pack_name(self.pack), self.device
         )

@@ -50,7 +50,8 @@ def embed_source(
     """
     kinds = KINDS[: source.count // FACES_A_KIND if spoil else 0]
     work = source.count * (2 if labeller else 1) + len(kinds) * FACES_A_KIND
-    advance = _progress(f"embedding {source.name}", work)
+    what = f"embedding {source.name}" + " and degraded copies" * bool(kinds)
+    advance = _progress(what + ", for two recognisers" * bool(labeller), work)
     parts: list[_Batch] = []
     for number, samples in enumerate(batches(source.samples, PHOTOS_A_CHECKPOINT)):
         first, last = (

@@ -29,7 +29,14 @@ def open_folders(
             if one.is_relative_to(other) or other.is_relative_to(one):
                 raise InputError(f"{earlier} and {path} hold the same photos; name each only once")
     columns = list(dict.fromkeys([*ATTRIBUTES, *attributes]))
-    return [_source(path, f"folder {n}", columns, encoding) for n, path in enumerate(paths, 1)]
+    sources = [_source(path, f"folder {n}", columns, encoding) for n, path in enumerate(paths, 1)]
+    for name in columns[len(ATTRIBUTES) :]:
+        if not any(sample.labels[name] for source in sources for sample in source.samples):
+            raise InputError(
+                f"no photo is labelled with {name!r}; check its spelling, or give a folder whose "
+                f"{LABELS} has that column"
+            )
+    return sources
 
 
 def _source(folder: Path, population: str, columns: list[str], encoding: str | None) -> Source:

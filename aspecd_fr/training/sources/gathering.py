@@ -6,6 +6,7 @@ from aspecd_fr.errors import InputError
 from aspecd_fr.faces.engine import Engine, Job
 from aspecd_fr.files import StrPath, require_writable
 from aspecd_fr.methods.contract import LabelledTemplates
+from aspecd_fr.progress import say
 from aspecd_fr.training.sources.checkpoints import checkpoint_folder
 from aspecd_fr.training.sources.embedding import embed_source, joined, load_labeller
 from aspecd_fr.training.sources.fairface import open_fairface
@@ -13,7 +14,8 @@ from aspecd_fr.training.sources.source import Source
 from aspecd_fr.training.train import people_needed, require_people
 
 # Each population gets its own statistics, and those of a small one give its people's classes away.
-FEWEST_IN_POPULATION = 2000
+# benchmarks/training_folders.py measures that.
+FEWEST_IN_POPULATION = 1000
 
 
 def gather_faces(
@@ -34,6 +36,7 @@ def gather_faces(
     require_writable(checkpoint_folder())
     labeller = load_labeller(pack, device) if any(own.unlabelled for own in folders) else None
     sources = [open_fairface(dataset), *folders] if dataset else list(folders)
+    say("Embedding the photos. If this is stopped, the same command resumes it.")
     parts = []
     for source in reversed(sources):  # FairFace last, since a folder may yet be refused
         spoil = source is sources[0]
@@ -48,7 +51,7 @@ def _require_population(folder: Source, count: int, what: str) -> None:
         raise InputError(
             f"{folder.name} has {count:,} {what}, but a folder needs {FEWEST_IN_POPULATION:,} "
             "people to be a population of its own. Add more faces of the same kind, or leave it "
-            "out. Never train on the people whom you enrol: that protects them less",
+            "out. Do not train on the people whom you enrol",
             code="too_few_people",
         )
 
