@@ -2,8 +2,8 @@
 
 TEMPLATES has w600k_mbf's {train,more}.{npy,csv}. Each fit is to FairFace and to so many people of
 SCUT-FBP5500, labelled by the fit to FairFace alone. Each column is the best attacker's AUC for
-gender, at standard privacy. The attacker learns from 1,500 other people of the same data set. Against
-the folder's own people, it has the labels of three quarters of them.
+gender, at standard privacy. The attacker learns from 1,500 other people of the same data set.
+Against the folder's own people, it has the labels of three quarters of them.
 """
 
 import sys
@@ -22,7 +22,7 @@ from aspecd_fr.training.labels import read_labelled
 from aspecd_fr.training.sources.embedding import joined
 
 LEARNT_FROM, UNSEEN = 1500, 600
-folder, sizes = Path(sys.argv[1]), list(map(int, sys.argv[2:])) or [500, 2000, 3000]
+folder, sizes = Path(sys.argv[1]), list(map(int, sys.argv[2:])) or [500, 1000, 3000]
 faces = joined(
     [
         read_labelled(np.load(folder / f"{n}.npy"), folder / f"{n}.csv", [])
