@@ -89,7 +89,9 @@ def test_folders_without_photos_are_refused(tmp_path):
 
 
 def test_enrolling_peoples_folders_side_by_side(tmp_path, people):
-    assert cli("enroll", tmp_path / "g", people / "p0", people / "p1").code == 0
+    touch(tmp_path, "#recycle/1.jpg")
+    ran = cli("enroll", tmp_path / "g", people / "p0", people / "p1", tmp_path / "#recycle")
+    assert ran.code == 0 and "Ignoring" in ran.err and "#recycle" in ran.err
     lines = cli("list", tmp_path / "g", "--json").lines
     assert [(line["person"], line["photos"]) for line in lines] == [("p0", 2), ("p1", 2)]
     alone = cli("enroll", tmp_path / "g2", people / "p0")

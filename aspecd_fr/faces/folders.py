@@ -9,6 +9,8 @@ from pathlib import Path
 from aspecd_fr.errors import InputError
 from aspecd_fr.faces.photo_files import refuse_encoded_photo
 from aspecd_fr.files import StrPath
+from aspecd_fr.names import printable
+from aspecd_fr.progress import say
 
 # What operating systems and file servers put in a folder. The recycle bins and snapshots hold the
 # photos of people who were deleted.
@@ -64,11 +66,13 @@ def filed_photos(
 def _without_system_entries(given: list[Path]) -> list[Path]:
     """A shell expands `share/*` to a recycle bin too, and `share/*/*` to what is in it."""
     shared = set.intersection(*(set(path.parent.parts) for path in given))
-    return [
-        path
-        for path in given
-        if not any(_SYSTEM_ENTRY.fullmatch(part) for part in set(path.parts) - shared)
-    ]
+    kept, ignored = list[Path](), list[Path]()
+    for path in given:
+        system = any(map(_SYSTEM_ENTRY.fullmatch, set(path.parts) - shared))
+        (ignored if system else kept).append(path)
+    if ignored:
+        say(printable(f"Ignoring system files, recycle bins and snapshots, such as {ignored[0]}"))
+    return kept
 
 
 def _photo_folders_side_by_side(given: list[Path]) -> dict[Path, list[list[Path]]]:
