@@ -48,7 +48,7 @@ def _written(args: Namespace, protector: "Protector", result: "Conversion") -> I
             "easily than without balancing."
         )
     elif args.balance:
-        yield "They were not balanced: that takes 100 people's raw templates and the default method."
+        yield "They were not balanced: only transport can, from 100 people's raw templates."
     if result.removed:
         yield f"Removed {_listed(result.removed)} from the stored faces."
     if result.leftovers:
