@@ -99,9 +99,9 @@ def test_folders_are_populations_and_a_model_fills_their_blanks(shared, tmp_path
     """In LFW, these first names tell the gender. One label is wrong, to see that it is kept."""
     monkeypatch.setattr(gathering, "FEWEST_IN_POPULATION", 10)
     monkeypatch.setattr(Transport, "people_needed", lambda *_: 20)
-    monkeypatch.setattr(embedding, "PHOTOS_A_CHECKPOINT", 25)
-    monkeypatch.setattr(embedding, "FACES_A_KIND", 15)
-    monkeypatch.setattr("aspecd_fr.training.spoiling.FACES_A_KIND", 15)
+    monkeypatch.setattr(embedding, "PHOTOS_A_CHECKPOINT", 16)
+    monkeypatch.setattr(embedding, "FACES_A_KIND", 8)
+    monkeypatch.setattr("aspecd_fr.training.spoiling.FACES_A_KIND", 8)
     first_names = {"men": "John Michael David", "women": "Jennifer Laura Elizabeth Mary Anna Kim"}
     for group, names in first_names.items():
         (tmp_path / group / "faces").mkdir(parents=True)
@@ -123,7 +123,7 @@ def test_folders_are_populations_and_a_model_fills_their_blanks(shared, tmp_path
     assert whole.size >= len(whole) - 1 and "model-labelled" in credit
     spoilt = faces.take(faces.damage != "")
     nearest = (spoilt.templates @ whole.templates.T).argmax(axis=1)
-    assert len(spoilt) >= 15 and np.mean(whole.people[nearest] == spoilt.people) > 0.5
+    assert len(spoilt) == 24 and np.mean(whole.people[nearest] == spoilt.people) > 0.5
     for number in range(30):  # many photos, but of one person
         shutil.copyfile(min(men.glob("*.jpg")), women / f"copy {number}.jpg")
     monkeypatch.setattr(gathering, "FEWEST_IN_POPULATION", sources[1].count + 1)
