@@ -13,8 +13,10 @@ from onnx import TensorProto, helper
 from support import cli
 
 from aspecd_fr import ModulesError, PackError
+from aspecd_fr.faces import openvino_session
 from aspecd_fr.faces.embedder import similarity
 from aspecd_fr.faces.engine import Engine, Job, load_engine
+from aspecd_fr.faces.grouped_convolution import split_channel_pairs
 from aspecd_fr.faces.runtime import cuda_works, open_session
 from aspecd_fr.faces.scrfd import Scrfd
 from aspecd_fr.packs import Recogniser
@@ -69,6 +71,18 @@ def test_a_detector_of_one_size_is_used_at_that_size(pack, tmp_path, group_photo
         for engine in (load_engine(tmp_path), load_engine())
     ]
     assert np.abs(np.subtract(*([face.box for face in faces] for faces in found))).max() < 15
+
+
+def test_mobilefacenets_rewritten_layer_gives_the_same_templates(pack):
+    pytest.importorskip("openvino")
+    core, path = openvino_session._core(), pack / "w600k_mbf.onnx"
+    crop = np.random.default_rng(0).uniform(-1, 1, (1, 3, 112, 112)).astype(np.float32)
+    (model := core.read_model(path)).reshape(list(crop.shape))
+    split_channel_pairs(model)
+    assert "Concat" in [layer.get_type_name() for layer in model.get_ops()]
+    ours = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(crop)[0]
+    theirs = open_session(path, "onnxruntime").run(None, {"input.1": crop})[0]
+    assert ours == pytest.approx(theirs, abs=1e-3)
 
 
 def test_a_compiled_model_is_kept_and_a_damaged_one_is_not_used(pack, tmp_path, monkeypatch):

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from support import COMMAND, process
@@ -61,6 +63,13 @@ def test_progress_in_a_log_is_plain_lines(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_SECONDS_A_LINE", 0)
     assert list(progress.track(iter("ab"), "enrolling", 2000, "photos")) == ["a", "b"]
     assert capsys.readouterr().err == "enrolling: 1 of 2,000 photos\nenrolling: 2 of 2,000 photos\n"
+
+
+def test_a_log_says_how_long_is_left(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "visible", True)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count(0, 30).__next__))
+    list(progress.track(iter("a"), "embedding", 21))
+    assert capsys.readouterr().err == "embedding: 1 of 21, about 10 minutes left\n"
 
 
 def test_a_command_on_photos_does_not_import_insightface(portrait):

@@ -18,11 +18,11 @@ import numpy as np
 from aspecd_fr import __version__
 from aspecd_fr.batching import inference_threads
 from aspecd_fr.errors import InputError
+from aspecd_fr.faces.grouped_convolution import split_channel_pairs
 from aspecd_fr.files import home, private_file
 from aspecd_fr.packs import file_digest
 from aspecd_fr.templates import Array
 
-_AVX512 = 13  # as OpenCV numbers the features of a processor
 _LARGEST_FIXED_SIDE = 160
 _LARGE_MODEL_BYTES = 32 << 20
 _ANY_SIZE = (1, 3, -1, -1)
@@ -61,7 +61,7 @@ class _Requests:
     def __init__(self) -> None:
         self.callers = threading.Semaphore(inference_threads())  # each takes memory
         self.idle: dict[tuple[int, ...], list[Any]] = {}
-        self.compiling = threading.RLock()
+        self.compiling = threading.Lock()
         self.shared: dict[tuple[int, ...], Any] = {}  # a large model, compiled
 
 
@@ -73,8 +73,8 @@ class OpenVinoSession:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._model = path, _core().read_model(path)
-        self._inputs, self._outputs = map(_ports, (self._model.inputs, self._model.outputs))
+        self._path, model = path, _core().read_model(path)
+        self._inputs, self._outputs = _ports(model.inputs), _ports(model.outputs)
         self._is_large = path.stat().st_size > _LARGE_MODEL_BYTES
         self._processes: dict[int, _Requests] = {}  # a fork inherits locks, but no threads
 
@@ -104,13 +104,13 @@ class OpenVinoSession:
 
     def _new_request(self, own: _Requests, shape: tuple[int, ...]) -> Any:
         if not self._is_large:
-            return self._compiled(own, shape, 1).create_infer_request()
+            return self._compiled(shape, 1).create_infer_request()
         with own.compiling:
             if shape not in own.shared:
-                own.shared[shape] = self._compiled(own, shape, inference_threads())
+                own.shared[shape] = self._compiled(shape, inference_threads())
         return own.shared[shape].create_infer_request()
 
-    def _compiled(self, own: _Requests, shape: tuple[int, ...], streams: int) -> Any:
+    def _compiled(self, shape: tuple[int, ...], streams: int) -> Any:
         """Compiling takes longer than a short command's other work, so the result is cached."""
         settings = _SETTINGS | {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams}
         path = _cache_path(self._path, shape)
@@ -118,14 +118,15 @@ class OpenVinoSession:
             digest, cached = file.read(_DIGEST_BYTES), file.read()
             if hashlib.sha256(cached).digest() == digest:
                 return _core().import_model(cached, "CPU", settings)
-        with own.compiling:
-            model = self._model.clone()
+        model = _core().read_model(self._path)
         model.reshape(list(shape))
-        _widen_groups(model)
+        if shape != _ANY_SIZE:
+            split_channel_pairs(model)
         compiled = _core().compile_model(model, "CPU", settings)
         with suppress(OSError, InputError), private_file(path) as draft:  # home may be read-only
             compiled.export_model(exported := io.BytesIO())
-            draft.write_bytes(hashlib.sha256(exported.getbuffer()).digest() + exported.getvalue())
+            with draft.open("wb") as file, exported.getbuffer() as content:
+                file.writelines([hashlib.sha256(content).digest(), content])
         return compiled
 
 
@@ -151,26 +152,3 @@ def _ports(ports: Sequence[Any]) -> list[SimpleNamespace]:
         )
         for port in ports
     ]
-
-
-def _widen_groups(model: Any) -> None:
-    """Merge narrow convolution groups, padded with zeros, so that they fill a vector register.
-
-    The output is the same. MobileFaceNet's one such layer otherwise takes a quarter of its time.
-    """
-    ops, width = _openvino().opset13, 16 if cv2.checkHardwareSupport(_AVX512) else 8
-    for node in model.get_ops():
-        if node.get_type_name() != "GroupConvolution":
-            continue
-        groups, outs, ins, *kernel = node.get_input_shape(1)
-        merged = width // ins
-        source = node.input_value(1).get_node()
-        if source.get_type_name() == "Reshape":
-            source = source.input_value(0).get_node()
-        if not 1 < ins < width or groups % merged or source.get_type_name() != "Constant":
-            continue
-        weights = source.data.reshape(groups // merged, merged, outs, ins, *kernel)
-        wide = np.einsum("gmoi...,mn->gmoni...", weights, np.eye(merged, dtype=weights.dtype))
-        wide = wide.reshape(groups // merged, merged * outs, merged * ins, *kernel)
-        node.input(1).replace_source_output(ops.constant(wide).output(0))
-    model.validate_nodes_and_infer_types()
