@@ -62,7 +62,8 @@ class Model:
             new = replace(new, photos=photos)
         elif min(photos)[0] == old.face:
             if old.replaced_at and not (again or replacing):
-                photos = photos - old.replaced if photos & old.photos else frozenset()
+                known = old.replaced or photos & old.photos
+                photos = photos - old.replaced if known else frozenset()
             new = replace(new, photos=old.photos | photos, replaced=old.replaced - photos)
         self.put(name, new, old if name in self.records else None)
 
@@ -105,14 +106,16 @@ class Model:
         """`backup` is a copy of `records`."""
         before, self.records = self.records, {}
         spare = {} if gallery_is_lost else dict(before)
-        for name, record in sorted(backup.items(), key=lambda item: self.may_return(item[1])):
-            if self.listed() & set(record.people):
-                continue
-            if not self.may_return(record):  # the gallery's own record of them may stay
-                own = [n for p in record.people for n in spare if p in spare[n].people]
-                record = spare.pop(own[0]) if own else None
-            if record:
-                self.records[name] = self.up_to_date(record)
+        for fate in ("replaced", "current", "forgotten"):
+            for name, record in backup.items():
+                if fate != self.fate(record):
+                    continue
+                if fate == "current":
+                    self.bring_back(name, record)
+                    continue
+                # The gallery's own record of them may stay.
+                for own in [n for p in record.people for n in spare if p in spare[n].people]:
+                    self.bring_back(name if fate == "replaced" else own, spare[own])
 
         homes = {p: name for name, record in before.items() for p in record.people}
         for name, people in self.waiting.items():
@@ -126,6 +129,10 @@ class Model:
         for person, name in (homes | new_homes).items():
             if person not in self.listed():
                 self.waiting.setdefault(name, []).append(person)
+
+    def bring_back(self, name, record):
+        if name not in self.records and not self.listed() & set(record.people):
+            self.records[name] = self.up_to_date(record)
 
     def reenrol(self, manifest):
         """`manifest` has the photos that a folder holds under each name."""
@@ -141,7 +148,7 @@ class Model:
             ):
                 replaced_at = max(old.replaced_at, self.records[source].replaced_at)
                 new = replace(new, people=old.people + merged, replaced_at=replaced_at)
-            if self.may_return(old):
+            if self.fate(old) == "current":
                 following.append(((source or name) != name, new != old, source or name, new))
         kept = {}
         for place in sorted(range(len(following)), key=lambda place: following[place][:2]):
@@ -175,11 +182,11 @@ class Model:
         """Whether photos under this name may be replaced ones, or someone else's."""
         return self.records[name].replaced_at or name in self.retired_names
 
-    def may_return(self, record):
-        return all(
-            person not in self.forgotten and self.replaced_at.get(person, 0) <= record.replaced_at
-            for person in record.people
-        )
+    def fate(self, record):
+        if self.forgotten & set(record.people):
+            return "forgotten"
+        latest = max(self.replaced_at.get(person, 0) for person in record.people)
+        return "replaced" if latest > record.replaced_at else "current"
 
     def up_to_date(self, record):
         profiles, expiries = zip(*(self.terms[person] for person in record.people), strict=True)

@@ -97,9 +97,9 @@ def test_a_replaced_photo_is_not_taken_back_beside_the_new_one(site):
 
 def test_what_is_done_in_the_new_gallery_outlasts_a_resumed_move(site):
     site("enroll g staff --expires 2131-01-01", "reenroll g n staff", "rename n b z", "forget n a")
-    site("enroll n b1.jpg --person z --expires 2132-01-01")
+    site("enroll n b1.jpg --person z --expires 2130-01-01")
     assert {line["code"] for line in site("reenroll g n staff")} == {"renamed", "forgotten"}
-    assert [(line["person"], line["expires"]) for line in site("list n")] == [("z", "2132-01-01")]
+    assert [(line["person"], line["expires"]) for line in site("list n")] == [("z", "2130-01-01")]
 
 
 def test_someone_who_was_not_moved_keeps_their_terms(site):
@@ -125,6 +125,53 @@ def test_a_namesake_enrolled_in_both_galleries_is_erased_in_both(site):
     site("forget g a")
     assert "a is taken as erased" in cli("reenroll", "g", "n", "staff").err
     assert named(site("list n")) == ["b"]
+
+
+def test_a_namesake_enrolled_after_the_gallery_was_lost_keeps_their_terms(site, tmp_path):
+    site("enroll g b1.jpg --person b", "copy g monday", "erasures g --out log")
+    site("enroll g a1.jpg --person a", "copy g tuesday")
+    (tmp_path / "g").unlink()
+    site(
+        "restore monday g --erasures log",
+        "enroll g a1.jpg --person a --suppress age --expires 2020-01-01",
+    )
+    assert "enrolled twice" in site("copy g wednesday", "restore tuesday g")[0]["doubts"][0]
+    assert "age" in site("list g")[1]["suppress"] and named(site("search g a2.jpg")) == [None]
+    assert named(site("forget g a", "restore wednesday g", "list g")) == ["b"]
+
+
+def test_a_purge_does_not_undo_an_expiry(site):
+    site("enroll g staff", "tighten g a --suppress age", "copy g b", "reenroll g n staff")
+    site("enroll g a1.jpg --person a --expires 2020-01-01", "forget g b", "erasures g --purge")
+    assert "Only the new gallery has b." in cli("reenroll", "g", "n", "staff").err
+    site("restore b g")
+    assert named(site("search g a2.jpg")) == named(site("search n a2.jpg")) == [None]
+
+
+def test_the_other_half_of_an_undone_merge_keeps_its_own_id(site):
+    site("enroll g a1.jpg --person a", "enroll g a2.jpg --person b", "copy g apart", "merge g a b")
+    site("copy g merged", "restore apart g", "forget g a", "restore merged g")
+    assert named(site("list g")) == ["b"]
+
+
+def test_of_two_replacements_in_no_known_order_the_gallerys_own_stays(site, tmp_path):
+    site("enroll g a1.jpg --person a", "copy g first", "erasures g --out log")
+    site("enroll g b1.jpg --person a --replace", "copy g second")
+    (tmp_path / "g").unlink()
+    site("restore first g --erasures log", "enroll g c1.jpg --person a --replace")
+    assert "new photos twice" in site("restore second g")[0]["doubts"][0]
+    assert named(site("search g a2.jpg b2.jpg c2.jpg")) == [None, None, "a"]
+
+
+def test_a_list_may_add_a_photo_after_a_replacement(site):
+    site("enroll g c1.jpg --person a", "enroll g a2.jpg --person a --replace")
+    assert site("enroll g --manifest staff.csv")[0]["status"] == "enrolled"
+
+
+def test_a_leaver_whom_a_restore_dropped_is_erased_by_the_staff_list(site):
+    site("enroll g staff", "copy g first", "enroll g c1.jpg --person c", "copy g second")
+    site("restore first g", "forget g --not-in staff.csv", "restore second g")
+    assert named(site("list g")) == ["a", "b"]
 
 
 def test_many_changes_of_expiry_stay_in_order_when_the_clock_runs_back(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ For a long run: ASPECD_FR_TEST_STEPS=50000 pytest tests/test_gallery_history.py 
 """
 
 import os
+import random
 import shutil
 import time
 from collections import Counter
@@ -39,10 +40,12 @@ STEPS = int(os.environ.get("ASPECD_FR_TEST_STEPS", "0"))
 START, DAY = date(2030, 6, 15), 24 * 3600
 FACES = np.random.default_rng(3).standard_normal((4, 48), np.float32)
 
-name = st.sampled_from("abcd")
+NAMES, PROFILES = "abcd", [{"gender"}, {"glasses"}]
+EXPIRIES = [None, None, NEVER, *(START + timedelta(days) for days in (-1, 0, 2))]
+
+name = st.sampled_from(NAMES)
 photos = st.tuples(st.integers(0, 3), st.sets(st.integers(0, 2), min_size=1, max_size=2))
-profile = st.sampled_from([{"gender"}, {"glasses"}])
-expiry = st.sampled_from([None, None, NEVER, *(START + timedelta(days) for days in (-1, 0, 2))])
+profile, expiry = st.sampled_from(PROFILES), st.sampled_from(EXPIRIES)
 rows = st.tuples(photos, st.none() | profile, expiry)
 
 
@@ -183,7 +186,8 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
             self.gallery.export_erasures(self.folder / "erasures")
             # A list knows the people whom something has happened to, and cannot know the others.
             uids = {about.person: about.uid for about in self.gallery.people()}
-            text = (self.folder / "erasures").read_text()
+            text = str(self.gallery.erasures())
+            before = self.model.listed()
             self.gallery.close()
             result = aspecd_fr.restore(
                 path, empty(places[0]), self.folder / "erasures", key=self.options["key"]
@@ -192,6 +196,19 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
             self.gallery = Gallery(places[0], **self.options)
             self.model.records = {n: r for n, r in self.model.records.items() if uids[n] in text}
             self.model.restore(records, gallery_is_lost=True)
+            # Nor can it tell what became of those others: test_gallery_cases.py has such doubts.
+            unknown = (
+                before - self.model.listed() - {p for w in self.model.waiting.values() for p in w}
+            )
+            self.backups = [
+                (path, records)
+                for path, records in self.backups
+                if not unknown & {person for own in records.values() for person in own.people}
+            ]
+            if unknown:
+                self.moved.close()
+                self.moved = Gallery(empty(places[1]), **self.options)
+                self.model.moved, self.model.moved_suppress = {}, {}
 
         @rule(extra=st.dictionaries(name, photos), absent=st.sets(name, max_size=2))
         def reenrol(self, extra, absent):
@@ -206,12 +223,41 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
             self.model.reenrol(manifest)
             assert_holds(self.moved, self.model.moved)
 
+        @rule(seed=st.integers(0, 10**6))
+        def have_a_busy_day(self, seed):
+            """Hypothesis favours few rules and small values, and the hard cases need many."""
+            generator = random.Random(seed)
+            pick, coin = generator.choice, lambda: generator.random() < 0.3
+
+            def photos():
+                return pick(range(3)), set(generator.sample(range(3), pick([1, 2])))
+
+            def row():
+                return photos(), pick([None, *PROFILES]), pick(EXPIRIES)
+
+            steps = [
+                lambda: self.enrol_one(pick(NAMES), row(), coin()),
+                lambda: self.run_manifest({n: row() for n in NAMES if not coin()}, False),
+                lambda: self.tighten(pick(NAMES), pick(PROFILES)),
+                lambda: self.rename(pick(NAMES), pick(NAMES)),
+                lambda: self.twins() and self.merge(pick(range(12))),
+                lambda: self.forget(pick(NAMES)),
+                lambda: self.back_up(coin()),
+                lambda: (self.lose_the_gallery_and_restore if coin() else self.restore)(
+                    pick(range(99))
+                ),
+                lambda: self.reenrol({pick(NAMES): photos()}, {pick(NAMES)} if coin() else set()),
+            ]
+            for step in generator.choices(steps, [3, 2, 1, 2, 2, 1, 1, 2, 1], k=12):
+                step()
+                self.agrees()
+
         @invariant()
         def agrees(self):
             taken["steps"] += 1
             assert_holds(self.gallery, self.model.records)
 
-    # An example has about 35 steps. Shrinking one that fails would take many minutes.
-    examples = {"max_examples": STEPS // 32 or 8, "phases": [Phase.generate]}
+    # An example has about 60 steps. Shrinking one that fails would take many minutes.
+    examples = {"max_examples": STEPS // 55 or 6, "phases": [Phase.generate]}
     run_state_machine_as_test(Site, settings=settings(stateful_step_count=50, **examples))
     print(taken["steps"], "steps")

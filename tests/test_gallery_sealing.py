@@ -1,5 +1,6 @@
 """A sealed gallery shows nothing of anyone without its key, on both stores."""
 
+import base64
 import json
 import sqlite3
 import stat
@@ -115,7 +116,18 @@ def reframed(stored, place):
 
 
 @pytest.mark.parametrize(
-    "attack", ["altered", "swapped", "transplanted", "put back", "block", "modules", "log"]
+    "attack",
+    [
+        "altered",
+        "swapped",
+        "transplanted",
+        "put back",
+        "block",
+        "modules",
+        "log",
+        "directory",
+        "setting",
+    ],
 )
 def test_tampering_is_reported(place, new_place, key, attack, monkeypatch):
     monkeypatch.setattr("aspecd_fr.search.index.EXACT_UP_TO", 0)
@@ -144,10 +156,19 @@ def test_tampering_is_reported(place, new_place, key, attack, monkeypatch):
         elif attack == "modules":  # still well formed, with lower thresholds
             lax = own["settings"]["modules"].replace(b'"leaks": false', b'"leaks":  true')
             store.set_setting("modules", reframed(lax, b"modules"))
+        elif attack == "directory":
+            store.overwrite([(0, store.buckets([0])[0] ^ 1, reframed(own["records"][0], 0))])
+        elif attack == "setting":
+            store.set_setting("inherited secrets", own["settings"]["calibration"])
         elif attack == "log":
             store.drop_log_entries(list(own["log"])[:1])
     with pytest.raises(GalleryError, match="damaged"), Gallery(place, key=key) as gallery:
-        list(gallery.people()), gallery.search_templates(RAW[:3]), gallery.erasures()
+        if attack in ("log", "setting"):  # a list must not bring the forgotten person back
+            gallery.enroll_templates(["p2"], RAW[2:3])
+        elif attack == "directory":
+            gallery.forget("p0")
+        else:
+            list(gallery.people()), gallery.search_templates(RAW[:3])
 
 
 def test_only_info_and_copy_work_without_the_key(place, key, tmp_path, portrait, monkeypatch):
@@ -229,6 +250,24 @@ def test_a_lost_sealed_gallery_comes_back_sealed(place, new_place, key, tmp_path
     assert b"person-" not in files_of(fresh)
 
 
+def test_its_exported_log_is_sealed_too(tmp_path, key):
+    log, fresh = tmp_path / "log", tmp_path / "fresh"
+    with Gallery(tmp_path / "plain") as plain:
+        plain.enroll_templates(names(3), RAW[:3])
+        plain.copy_to(tmp_path / "g", new_key=key)
+    with Gallery(tmp_path / "g", key=key) as gallery:
+        gallery.tighten("p1", "age")
+        gallery.forget("p0")
+        for _ in range(2):
+            gallery.export_erasures(log)
+        receipt = gallery.receipt("p0").receipt
+    sealed = base64.b64decode(json.loads(log.read_text())["sealed"])
+    assert not any(word in sealed + log.read_bytes() for word in (receipt.encode(), b"forgotten"))
+    cli("restore", tmp_path / "plain", fresh, "--erasures", log).refused("sealed", "--key")
+    assert aspecd_fr.restore(tmp_path / "plain", fresh, log, key=key).tightened == 1
+    assert cli("info", fresh, "--json").lines[0]["sealed"]
+
+
 def test_templates_that_an_app_rotated_with_the_key_are_understood(tmp_path, key):
     with Gallery(tmp_path / "g", key=key) as gallery:
         rotated = Protector(key=key)(RAW)
@@ -246,7 +285,7 @@ def test_reenrolling_keeps_the_key(tmp_path, key, people, named):
     (info,) = cli("info", new, "--json").lines
     assert (info["sealed"], info["people"], info["privacy"]) == (True, 1, "strong")
     with Gallery(old, key=key) as source, Gallery(tmp_path / "plain") as plain:  # noqa: SIM117
-        with pytest.raises(SecretKeyError, match="needs one too"):
+        with pytest.raises(SecretKeyError, match="must be sealed"):
             plain.reenroll(source, [])
 
 

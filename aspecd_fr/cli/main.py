@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     from aspecd_fr import progress
+    from aspecd_fr.batching import cores
     from aspecd_fr.cli.commands import build_parser
     from aspecd_fr.cli.listing import COMMANDS
     from aspecd_fr.cli.output import stdout_for_results
@@ -36,6 +37,8 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     if sys.stdout is None:
         raise InputError(f"the output is closed; to discard it, send it to {os.devnull}")
     args = build_parser(COMMANDS).parse_args(argv)
+    # OpenBLAS and FAISS would start a thread for each of the host's cores, whatever the quota.
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
     progress.visible = True
     with stdout_for_results(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a library's warning would hold nothing to act on

@@ -10,6 +10,7 @@ from aspecd_fr.batching import batches
 from aspecd_fr.errors import InputError
 from aspecd_fr.gallery.agreement import least_score
 from aspecd_fr.gallery.consent import tightened, union
+from aspecd_fr.gallery.identity import new_edition
 from aspecd_fr.gallery.opening import OpenGallery
 from aspecd_fr.names import Profile, person_name
 from aspecd_fr.stores.contract import BLOCK
@@ -85,7 +86,7 @@ def merge(gallery: OpenGallery, keep: str, other: str) -> Person:
             updated=int(time.time()),
             last_day=min(first.last_day, second.last_day),
             batch=min(first.batch, second.batch),
-            edition=max(first.edition, second.edition),
+            edition=new_edition() if first.edition or second.edition else 0,
             replaced=tuple(sorted({*first.replaced, *second.replaced})),
         )
         gallery.history.write([(first, merged), (second, None)])

@@ -23,6 +23,7 @@ Report = Callable[[Enrolment], object]
 
 # Looking for whom each newcomer resembles would make a large run into a large gallery quadratic.
 _SMALL_RUN, _SMALL_GALLERY = 1000, 10_000
+_CHECKED_LOG = 10_000  # entries
 
 
 def enrol(
@@ -42,6 +43,10 @@ def enrol(
     comparing = len(requests) <= _SMALL_RUN or len(requests) + people <= _SMALL_GALLERY
     batch_sizes = _batches_to_balance(gallery, requests, options)
     options = replace(options, balance=bool(batch_sizes))
+
+    log = gallery.history.log
+    if gallery.sealed and not options.again and len(log) <= _CHECKED_LOG + 10 * len(requests):
+        log.entries()  # only the whole log shows that no tombstone has been taken out
 
     # 1. Embed. No photo is analysed that the gallery has already, or would refuse.
     if callable(source):

@@ -1,5 +1,6 @@
 """Erasing people, and the checks that keep a wrong list from erasing the wrong ones."""
 
+import collections
 from collections.abc import Collection, Iterable
 
 from aspecd_fr.batching import batches
@@ -37,18 +38,29 @@ def forget(gallery: OpenGallery, people: Iterable[str], only_expired: bool = Fal
             if resumed:
                 erased |= {name for name in unused if history.erasure_of(name)}
         gallery.calibration.save()
+    if gallery.sealed and not only_expired and len(erased) < len(names):
+        collections.deque(register.pages(), 0)  # an altered index could have hidden someone
     return [name for name in names if name in erased]
 
 
 def forget_not_in(
     gallery: OpenGallery, staying: Collection[str], dry_run: bool, expected: int | None
 ) -> list[str]:
-    leavers = {r.name: r.uids for r in gallery.register.records() if r.name not in staying}
+    people = {record.name: record.uids for record in gallery.register.records()}
+    leavers = [name for name in people if name not in staying]
     if dry_run:
-        return list(leavers)
-    _check_count(len(leavers), gallery.register.state().everyone, expected)
-    if expected is None and leavers:
-        _check_renamed(gallery, staying, {uid for uids in leavers.values() for uid in uids})
+        return leavers
+    _check_count(len(leavers), len(people), expected)
+    # A backup may still have leavers whose records a restore has dropped.
+    listed = {uid for uids in people.values() for uid in uids}
+    waiting = gallery.history.waiting_under_other_names(staying, listed)
+    leaving = waiting | {uid for name in leavers for uid in people[name]}
+    if expected is None and leaving:
+        _check_renamed(gallery, staying, leaving)
+    if waiting:
+        with gallery.register.writing():
+            now_listed = {uid for record in gallery.register.records() for uid in record.uids}
+            gallery.history.forget_uids(waiting - now_listed)
     return forget(gallery, leavers)
 
 

@@ -1,25 +1,39 @@
 """The erasure log as a file, for restoring a backup when the gallery itself is lost.
 
 The list lacks the salt that its tokens were made with, so on its own it cannot confirm a name.
+That of a sealed gallery is sealed too.
 """
 
+import base64
 import hashlib
 import json
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from aspecd_fr.errors import GalleryError, InputError
+from aspecd_fr.errors import GalleryError, InputError, SecretKeyError
 from aspecd_fr.files import StrPath, private_file, refuse_to_overwrite
 from aspecd_fr.gallery.erasure_log import KINDS, ErasureLog, LogEntry
 from aspecd_fr.gallery.opening import read_header
 from aspecd_fr.protection.keys import Key
+from aspecd_fr.stores.envelopes import Kind, SealedEnvelope
 from aspecd_fr.stores.places import open_store
 from aspecd_fr.stores.records import NEVER, timestamp
 
 _MAX_BYTES = 2 * 1024**3
-_OPTIONAL = "sequence", "expiry_events", "expiry_in_doubt", "uids", "former_uids"
+_PLACE: tuple[Kind, bytes] = b"setting", b"exported erasure log"
+_PADDED_BYTES = 1 << 16
+_OPTIONAL = (
+    "sequence",
+    "expiry_events",
+    "expiry_in_doubt",
+    "uids",
+    "former_uids",
+    "editions",
+    "replaced_editions",
+)
 
 
 def as_json(log: ErasureLog) -> dict[str, Any]:
@@ -28,14 +42,20 @@ def as_json(log: ErasureLog) -> dict[str, Any]:
     return {"gallery": log.owner, "erasures": entries, "checksum": _checksum(entries)}
 
 
-def save(log: ErasureLog, path: StrPath) -> None:
-    """It may take the place of an earlier list of this gallery, and of nothing else."""
+def save(log: ErasureLog, path: StrPath, key: Key | None) -> None:
+    """Sealed, if there is a key. It may take the place of this gallery's earlier list only."""
     try:
-        _read(Path(path), log.owner)
+        _check_owner(path, _parsed(Path(path))["gallery"], log.owner)
     except (InputError, OSError):
         refuse_to_overwrite(path)
+    content = as_json(log)
+    if key:
+        sealed = _envelope(key, log.owner).wrap(
+            json.dumps(content).encode(), *_PLACE, _PADDED_BYTES
+        )
+        content = {"gallery": log.owner, "sealed": base64.b64encode(sealed).decode()}
     with private_file(path) as draft:
-        draft.write_text(json.dumps(as_json(log)) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 
 def load(place: StrPath, owner: str, key: Key | None) -> dict[bytes, LogEntry]:
@@ -47,26 +67,49 @@ def load(place: StrPath, owner: str, key: Key | None) -> dict[bytes, LogEntry]:
         except GalleryError:
             if not Path(place).is_file():
                 raise
-            return _read(Path(place), owner)
+            return _read(Path(place), owner, key)
         header = read_header(store)
         log = header.open(key if header.seal else None, migrate=False).history.log
         _check_owner(store.name, log.owner, owner)
         return log.entries()
 
 
-def _read(path: Path, owner: str) -> dict[bytes, LogEntry]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 30} GiB")
-    try:
-        content = json.loads(path.read_bytes())
+def _read(path: Path, owner: str, key: Key | None) -> dict[bytes, LogEntry]:
+    content = _parsed(path)
+    _check_owner(path, content["gallery"], owner)
+    with _as_a_list(path):
+        if "sealed" in content:
+            if key is None:
+                raise SecretKeyError(f"{path} is sealed, and needs the gallery's key", "no_key")
+            opened = _envelope(key, owner).unwrap(base64.b64decode(content["sealed"]), *_PLACE)
+            if opened is None:
+                raise SecretKeyError(f"{path} has another key, or was altered", "wrong_key")
+            content = json.loads(opened)
         if content["checksum"] != _checksum(content["erasures"]):
             raise ValueError
-        found = content["gallery"]
-        logged = {bytes.fromhex(entry["token"]): _from_json(entry) for entry in content["erasures"]}
+        return {bytes.fromhex(entry["token"]): _from_json(entry) for entry in content["erasures"]}
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 30} GiB")
+    with _as_a_list(path):
+        content = dict(json.loads(path.read_bytes()))
+        if "gallery" not in content or not content.keys() & {"erasures", "sealed"}:
+            raise ValueError
+        return content
+
+
+@contextmanager
+def _as_a_list(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a list of erasures, or is damaged", "bad_list") from None
-    _check_owner(path, found, owner)
-    return logged
+
+
+def _envelope(key: Key, owner: str) -> SealedEnvelope:
+    return SealedEnvelope(key.secret, owner.encode())
 
 
 def _check_owner(place: object, found: str, owner: str) -> None:
@@ -90,7 +133,13 @@ def _to_json(token: bytes, entry: LogEntry) -> dict[str, Any]:
 
 
 def _from_json(fields: dict[str, Any]) -> LogEntry:
-    expires, uids = fields.get("expires"), ("uids", "former_uids")
+    def numbers(name: str) -> tuple[int, ...]:
+        return tuple(map(int, fields.get(name, ())))
+
+    def uids(name: str) -> tuple[str, ...]:
+        return tuple(bytes.fromhex(uid).hex() for uid in fields.get(name, ()))
+
+    expires = fields.get("expires")
     return LogEntry(
         KINDS[KINDS.index(fields["kind"])],
         int(datetime.fromisoformat(fields["time"]).timestamp()),
@@ -98,9 +147,12 @@ def _from_json(fields: dict[str, Any]) -> LogEntry:
         int(fields.get("edition", 0)),
         NEVER if expires is None else date.fromisoformat(expires).toordinal(),
         int(fields.get("sequence", 0)),
-        tuple(map(int, fields.get("expiry_events", ()))),
+        numbers("expiry_events"),
         bool(fields.get("expiry_in_doubt")),
-        *(tuple(bytes.fromhex(uid).hex() for uid in fields.get(name, ())) for name in uids),
+        uids("uids"),
+        uids("former_uids"),
+        numbers("editions"),
+        numbers("replaced_editions"),
     )
 
 

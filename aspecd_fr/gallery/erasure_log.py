@@ -13,11 +13,13 @@ from functools import reduce
 from typing import Literal, TypeVar
 
 from aspecd_fr.files import keyed_digest
+from aspecd_fr.gallery.identity import FIRST_RANDOM_EDITION
 from aspecd_fr.names import Profile
 from aspecd_fr.stores.records import NEVER, TOKEN_BYTES
 from aspecd_fr.stores.register import Register
 
 T = TypeVar("T", str, bytes)
+Item = TypeVar("Item")
 Kind = Literal["changed", "renamed", "forgotten"]
 KINDS: tuple[Kind, ...] = ("changed", "renamed", "forgotten")  # a later one overrules an earlier
 
@@ -36,13 +38,15 @@ class LogEntry:
     kind: Kind
     time: int  # for receipts and for purging; it does not order events
     suppress: Profile = ()
-    edition: int = 0  # photos of a lower edition have been replaced
+    edition: int = 0  # above 0 once photos have been replaced; see `replaces`
     last_day: int = NEVER
     sequence: int = 0  # rises with each event of this uid or name; 0 in format 2
     expiry_events: tuple[int, ...] = ()  # ids of the latest changes of `last_day`, oldest first
     expiry_in_doubt: bool = False  # two histories each changed it, and the earlier day was taken
     uids: tuple[str, ...] = ()  # of a name: whose it is now, in hex
     former_uids: tuple[str, ...] = ()  # of a name: who had it, and went on under another
+    editions: tuple[int, ...] = ()  # of every record that has had their photos, oldest first
+    replaced_editions: tuple[int, ...] = ()
 
     def to_bytes(self) -> bytes:
         return json.dumps(astuple(self), separators=(",", ":")).encode()
@@ -50,6 +54,20 @@ class LogEntry:
     @classmethod
     def from_bytes(cls, content: bytes) -> "LogEntry":
         return cls(*(tuple(v) if isinstance(v, list) else v for v in json.loads(content)))  # type: ignore[arg-type]
+
+    @property
+    def holders(self) -> list[bytes]:
+        return [bytes.fromhex(uid) for uid in self.uids]
+
+    @property
+    def is_of_format_2(self) -> bool:
+        return not self.sequence
+
+    def replaces(self, edition: int) -> bool:
+        """Whether the photos of this edition have been replaced."""
+        return edition in self.replaced_editions or edition < min(
+            self.edition, FIRST_RANDOM_EDITION
+        )
 
     def follows(self, other: "LogEntry") -> bool:
         """Whether it knows every change of expiry that the other knows."""
@@ -88,6 +106,8 @@ def joined(first: LogEntry, second: LogEntry) -> LogEntry:
         entry,
         suppress=_union(own.suppress for own in both),
         edition=max(first.edition, second.edition),
+        editions=_union(own.editions for own in both),
+        replaced_editions=_union(own.replaced_editions for own in both),
         last_day=min(days),
         expiry_events=expiry_events(both),
         expiry_in_doubt=len(days) > 1 or any(own.expiry_in_doubt for own in latest),
@@ -162,5 +182,5 @@ def _token(secret: bytes, of: str | bytes) -> bytes:
     return keyed_digest(secret, b"name " + of.encode() if isinstance(of, str) else b"uid " + of)
 
 
-def _union(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+def _union(groups: Iterable[tuple[Item, ...]]) -> tuple[Item, ...]:
     return tuple(dict.fromkeys(each for group in groups for each in group))

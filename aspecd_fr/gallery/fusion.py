@@ -12,6 +12,7 @@ from aspecd_fr.files import keyed_digest
 from aspecd_fr.gallery.agreement import admit, least_score
 from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.history import REFUSALS
+from aspecd_fr.gallery.identity import new_edition
 from aspecd_fr.gallery.pending import PendingRecord
 from aspecd_fr.names import Profile
 from aspecd_fr.protection.balancing import protect_and_classify
@@ -80,8 +81,9 @@ def _fresh_samples(each: PendingRecord, options: Options) -> dict[bytes, Array]:
     old, samples = each.old, each.request.samples
     known = old.digests if old and not options.replace else ()
     if old and old.edition and not (options.replace or options.again):
-        # A list that has none of the new photos is an old one, whatever has been done to them.
-        outdated = not any(s.digest in known or s.digest in each.request.vouched for s in samples)
+        # If the replaced photos are not known, a list that has none of the new ones may have them.
+        current = (s.digest in known or s.digest in each.request.vouched for s in samples)
+        outdated = not old.replaced and not any(current)
         for sample in samples:
             if outdated or replaced_token(sample.digest) in old.replaced:
                 sample.template, sample.refusal = None, REFUSALS["replaced"]
@@ -154,22 +156,22 @@ def _fuse(
         if who := each.returning:
             new.uids, new.enrolled = who.uids or uids, who.enrolled or now
             new.last_day, new.replaced = request.last_day or who.last_day, request.replaced
-            new.edition = who.edition + options.replace
+            new.edition = new_edition() if options.replace else who.edition
         return
     new = each.new = replace(record, template=fused, weight=weight, updated=now)
     dropped = set(record.digests) - set(taken) if options.replace else set()
     replaced = {*record.replaced, *map(replaced_token, dropped)} - set(map(replaced_token, taken))
-    new.digests, new.replaced = (
-        taken if stored is None else record.digests + taken,
-        tuple(sorted(replaced)),
-    )
-    new.edition += options.replace
+    new.digests = taken if stored is None else record.digests + taken
+    new.replaced = tuple(sorted(replaced))
+    new.edition = new_edition() if options.replace else record.edition
     if stored is None or len(taken) >= len(record.digests):  # half of it is no longer balanced
         new.batch = 0
 
 
 def _has_other_face(each: PendingRecord, vouched: Matrix, stored: Array, threshold: float) -> bool:
     old, request = each.old, each.request
-    if not (old and request.identity and len(vouched)) or old.edition > request.identity.edition:
+    if not (old and request.identity and len(vouched)):
+        return False
+    if old.edition not in (0, request.identity.edition):  # they have been given new photos here
         return False
     return not set(old.digests) & set(request.vouched) and all(admit(vouched, stored, threshold))

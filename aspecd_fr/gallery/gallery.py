@@ -588,7 +588,7 @@ class Gallery:
         """Give the erasure log, which names nobody.
 
         Returns:
-            What `export_erasures` writes. Its list `erasures` has an entry for each name and each
+            The log, ready for JSON. Its list `erasures` has an entry for each name and each
             uid that was forgotten, renamed or changed.
 
         Example:
@@ -601,6 +601,8 @@ class Gallery:
     def export_erasures(self, path: StrPath) -> None:
         """Write the erasure log to a file, which `aspecd_fr.restore` needs if the gallery is lost.
 
+        The file of a sealed gallery is sealed with the same key.
+
         Args:
             path: A new file, or an earlier export of this gallery.
 
@@ -610,7 +612,8 @@ class Gallery:
         Example:
             >>> gallery.export_erasures("erasures.json")
         """
-        erasure_lists.save(self._records.history.log, path)
+        gallery = self._records
+        erasure_lists.save(gallery.history.log, path, gallery.key if gallery.sealed else None)
 
     def purge_erasures(self, before: date | None = None) -> int:
         """Stop remembering erasures. An older backup or list can then bring those people back.

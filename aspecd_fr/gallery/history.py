@@ -6,14 +6,15 @@ erasure stays in force, and the earlier of two expiry dates holds.
 """
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from aspecd_fr.gallery.consent import tightened, union
-from aspecd_fr.gallery.erasure_log import ErasureLog, Kind, LogEntry, expiry_events, joined
+from aspecd_fr.gallery.erasure_log import ErasureLog, LogEntry
+from aspecd_fr.gallery.identity import FIRST_RANDOM_EDITION, Identity, new_edition
+from aspecd_fr.gallery.log_edit import LogEdit, released, tombstone
 from aspecd_fr.gallery.results import Refusal
-from aspecd_fr.names import Profile
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.stores.format_1 import format_1_uid
 from aspecd_fr.stores.records import Record
@@ -26,25 +27,6 @@ REFUSALS: dict[str, Refusal] = {
     "renamed": ("this id was renamed, or merged into another", "renamed"),
     "replaced": ("this person's photos were replaced, and these may be the old ones", "replaced"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Identity:
-    """Who a person is and what they agreed to: a record without its face."""
-
-    name: str
-    uids: tuple[bytes, ...]
-    suppress: Profile
-    last_day: int
-    edition: int
-    enrolled: int | None = None
-    # A resumed `reenroll` of 0.2.0 gave a tombstone to whoever had been renamed, and kept them.
-    outlived_tombstone: bool = field(default=False, compare=False)
-
-    @classmethod
-    def of(cls, record: Record) -> "Identity":
-        terms = record.suppress, record.last_day, record.edition
-        return cls(record.name, record.uids, *terms, record.enrolled)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,18 +69,18 @@ class History:
     def unused_names(self, names: Iterable[str]) -> dict[str, UnusedName]:
         """Of names that no record has. One that was never used is left out."""
         of_names, result = self.log.of_names(names), {}
-        of_uids = self.log.of_uids(uid for entry in of_names.values() for uid in _uids(entry))
+        of_uids = self.log.of_uids(uid for entry in of_names.values() for uid in entry.holders)
         for name, entry in of_names.items():
-            known = {uid: of_uids[uid] for uid in _uids(entry) if uid in of_uids}
+            known = {uid: of_uids[uid] for uid in entry.holders if uid in of_uids}
             alive = {uid: own for uid, own in known.items() if own.kind != "forgotten"}
-            terms = list(alive.values()) or [entry] * bool(entry.suppress and not entry.sequence)
-            waiting = (
-                self._on_terms(Identity(name, tuple(alive), (), 0, 0), terms) if terms else None
-            )
+            terms, waiting = list(alive.values()), None
+            if entry.is_of_format_2 and entry.suppress:  # it kept the terms under the name
+                terms = [entry]
             reason: str = "forgotten" if len(alive) < len(known) else entry.kind
-            if waiting and (edition := max(own.edition for own in terms)):
-                waiting = replace(waiting, edition=edition)
-                reason = "replaced" if reason == "changed" else reason
+            if terms:
+                who = Identity(name, tuple(alive), (), 0, _edition_now(terms))
+                waiting = self._on_terms(who, terms)
+                reason = "replaced" if who.edition and reason == "changed" else reason
             result[name] = UnusedName(REFUSALS.get(reason), waiting)
         return result
 
@@ -120,7 +102,9 @@ class History:
             entries = [of_uids[uid] for uid in who.uids if uid in of_uids]
             records = [listed[uid] for uid in who.uids if uid in listed]
             if any(own.outlived_tombstone for own in records):
-                entries = [own for own in entries if own.kind != "forgotten" or own.sequence]
+                entries = [
+                    own for own in entries if own.kind != "forgotten" or not own.is_of_format_2
+                ]
             if any(entry.kind == "forgotten" for entry in entries):
                 verdicts.append(Verdict("forgotten", who))
             elif not records and (
@@ -132,8 +116,30 @@ class History:
                     Verdict("forgotten", who, f"{who.name} is taken as erased: {doubt}")
                 )
             else:
-                verdicts.append(self._verdict(who, entries, records))
+                verdicts.append(self._verdict(who, entries, records, listed_is_live))
         return verdicts
+
+    def namesakes(
+        self, people: Iterable[Identity], listed: Mapping[bytes, Identity]
+    ) -> dict[str, Identity]:
+        """For those of a backup's people whom the gallery has never known: who has their name."""
+        people = [who for who in people if listed.keys().isdisjoint(who.uids)]
+        known = self.log.of_uids(uid for who in people for uid in who.uids)
+        names = {who.name for who in people if known.keys().isdisjoint(who.uids)}
+        holders = {who.name: who for who in listed.values() if who.name in names}
+        unused = self.unused_names(names - holders.keys()).items()
+        return holders | {
+            name: own.waiting for name, own in unused if own.waiting and own.waiting.uids
+        }
+
+    def waiting_under_other_names(
+        self, names: Iterable[str], listed: Collection[bytes]
+    ) -> set[bytes]:
+        """The uids of those who have no record, are not erased, and have none of these names."""
+        tokens, entries = self.log.tokens(names), self.log.entries().items()
+        staying = {uid for token, entry in entries if token in tokens for uid in entry.holders}
+        uids = {uid for _, entry in entries for uid in entry.holders} - staying - set(listed)
+        return {uid for uid, entry in self.log.of_uids(uids).items() if entry.kind != "forgotten"}
 
     def had_other_holders(self, names: Iterable[str]) -> set[str]:
         """The names under which a list may still have an erased or renamed person's photos."""
@@ -174,22 +180,31 @@ class History:
         self.forget([who for who in before if who.uids and who.uids[0] not in staying])
 
         events = []
-        for record in records:
-            was = list(dict.fromkeys(earlier[uid] for uid in record.uids if uid in earlier))
-            now = Identity.of(record)
-            if record.name in used or [replace(who, enrolled=now.enrolled) for who in was] != [now]:
-                events.append((record, was))
-        edit = _Edit(self.log, [who for r, was in events for who in (Identity.of(r), *was)])
-        for record, was in events:
-            edit.change(record, was)
+        for now in map(Identity.of, records):
+            was = list(dict.fromkeys(earlier[uid] for uid in now.uids if uid in earlier))
+            if now.name in used or [replace(who, enrolled=now.enrolled) for who in was] != [now]:
+                events.append((now, was))
+        edit = LogEdit(self.log, [who for now, was in events for who in (now, *was)])
+        for now, was in events:
+            edit.change(now, was)
         edit.save()
         self._register.write(changes)
 
     def forget(self, people: Sequence[Identity]) -> None:
-        edit = _Edit(self.log, people)
+        edit = LogEdit(self.log, people)
         for who in people:
             edit.forget(who)
         edit.save()
+
+    def forget_uids(self, uids: Iterable[bytes]) -> None:
+        self.log.add({self.log.token(uid): tombstone() for uid in uids})
+
+    def link(self, record: Record, other: Identity) -> None:
+        """Take someone who has no record for this record's person, as a merge would."""
+        who = self._on_terms(Identity.of(record), [Identity.of(record), other])
+        edition = new_edition() if record.edition or other.edition else 0
+        linked = replace(self.brought_up_to_date(record, who), uids=record.uids + other.uids)
+        self.write([(record, replace(linked, edition=edition))], [other])
 
     def settle(self, former: Sequence[Identity], names: Mapping[bytes, str]) -> None:
         """After a restore or a move has put records in place, which is nobody's wish to be logged.
@@ -198,37 +213,47 @@ class History:
         is what each uid is called from now on. Whoever has no record is left waiting under their
         name, with their terms, and a name that has been given up is treated as renamed.
         """
-        edit = _Edit(self.log, former)
+        edit = LogEdit(self.log, former)
         for who in former:
             edit.remember(who)
         edit.save()
 
         entries = {token: entry for token, entry in self.log.entries().items() if entry.uids}
-        homes = {uid: names[uid] for own in entries.values() for uid in _uids(own) if uid in names}
+        homes = {uid: names[uid] for own in entries.values() for uid in own.holders if uid in names}
         tokens, moved = self.log.tokens(set(homes.values())), dict[bytes, str]()
         for token, entry in entries.items():
-            if gone := [u for u in _uids(entry) if u in homes and homes[u] != tokens.get(token)]:
-                self.log.add({token: _released(entry, gone, "renamed")})
+            if gone := [u for u in entry.holders if u in homes and homes[u] != tokens.get(token)]:
+                self.log.add({token: released(entry, gone, "renamed")})
                 moved |= {uid: homes[uid] for uid in gone}
-        edit = _Edit(self.log, [], moved.values())
+        edit = LogEdit(self.log, [], moved.values())
         for uid, name in moved.items():
             edit.point(name, [uid])
         edit.save()
 
-    def _verdict(self, who: Identity, entries: list[LogEntry], records: list[Identity]) -> Verdict:
+    def _verdict(
+        self, who: Identity, entries: list[LogEntry], records: list[Identity], listed_is_live: bool
+    ) -> Verdict:
         # A listed record knows what format 1 never logged, and what has been purged.
-        terms: Sequence[LogEntry | Identity] = entries or records or [who]
-        now = self._on_terms(who, terms)
-        now = replace(
-            now, suppress=union(self._modules, now.suppress, *(r.suppress for r in records))
-        )
-        editions = [e.edition for e in entries] + [r.edition for r in records if r.uids == who.uids]
-        if (edition := max(editions, default=0)) > who.edition:
-            return Verdict("replaced", replace(now, edition=edition))
-        if any(entry.expiry_in_doubt for entry in entries):
-            doubt = (
-                f"{who.name} was given two expiry dates in no known order; the earlier one holds"
-            )
+        same = [own for own in records if own.uids == who.uids]
+        terms: list[LogEntry | Identity] = [*entries, *(same if entries else records)] or [who]
+        suppress = union(self._modules, who.suppress, *(own.suppress for own in records))
+        now = self._on_terms(replace(who, suppress=suppress), terms)
+        if any(entry.replaces(who.edition) for entry in entries):
+            return Verdict("replaced", replace(now, edition=_edition_now(entries)))
+
+        for own in same:
+            if own.edition in (0, who.edition) or any(e.replaces(own.edition) for e in entries):
+                continue
+            if who.edition < min(own.edition, FIRST_RANDOM_EDITION):
+                return Verdict("replaced", replace(now, edition=own.edition))
+            doubt = f"{who.name} was given new photos twice, in no known order; the gallery's stay"
+            return Verdict("replaced" if listed_is_live else "current", now, doubt)
+
+        logged = min((entry.last_day for entry in entries), default=now.last_day)
+        if any(own.last_day != logged for own in same) or any(
+            entry.expiry_in_doubt for entry in entries
+        ):
+            doubt = f"{who.name} was given two expiry dates in no known order; the earlier holds"
             return Verdict("current", now, doubt)
         return Verdict("current", now)
 
@@ -250,81 +275,15 @@ class History:
         return None
 
 
-class _Edit:
-    """Entries of some people, read once, changed in memory, and added to the log together."""
-
-    def __init__(
-        self, log: ErasureLog, people: Sequence[Identity], names: Iterable[str] = ()
-    ) -> None:
-        self._log, self._now = log, int(time.time())
-        self._of_names = log.of_names([*(who.name for who in people), *names])
-        self._of_uids = log.of_uids(uid for who in people for uid in who.uids)
-        self._new: dict[bytes, LogEntry] = {}
-
-    def save(self) -> None:
-        self._log.add(self._new)
-
-    def forget(self, who: Identity) -> None:
-        for uid in who.uids:
-            self._set(uid, LogEntry("forgotten", self._now, sequence=1))
-        self._set(who.name, _released(self._name(who.name), who.uids, "forgotten"))
-
-    def change(self, record: Record, was: Sequence[Identity]) -> None:
-        """Log a record's terms. If its photos were replaced, it is given its new edition."""
-        entries = [self._of_uids[uid] for uid in record.uids if uid in self._of_uids]
-        # Above every edition, so that a later replacement outranks whatever was merged here.
-        sequence = 1 + max([record.edition, *(max(e.sequence, e.edition) for e in entries)])
-        replaced = len(was) == 1 and record.edition > was[0].edition
-        record.edition = sequence if replaced else record.edition
-        earlier: list[Identity | LogEntry] = [*was, *entries]
-        expiry_changed = any(own.last_day != record.last_day for own in earlier)
-        events = expiry_events(entries, sequence if expiry_changed else None)
-        for uid in record.uids:
-            edition = record.edition if replaced or len(record.uids) == 1 else 0
-            terms = record.suppress, edition, record.last_day
-            self._set(uid, LogEntry("changed", self._now, *terms, sequence, events))
-        for who in was:
-            if who.name != record.name:
-                self._set(who.name, _released(self._name(who.name), who.uids, "renamed"))
-        self.point(record.name, record.uids)
-
-    def remember(self, who: Identity) -> None:
-        for uid in who.uids:
-            edition = who.edition if len(who.uids) == 1 else 0
-            entry = LogEntry("changed", self._now, who.suppress, edition, who.last_day, 1)
-            known = self._of_uids.get(uid)
-            self._set(uid, replace(entry, last_day=known.last_day) if known else entry)
-        self.point(who.name, who.uids)
-
-    def point(self, name: str, uids: Iterable[bytes]) -> None:
-        entry = self._name(name)
-        holders = tuple(dict.fromkeys([*(uid.hex() for uid in uids), *entry.uids]))
-        when = self._now if entry.kind == "changed" else entry.time
-        self._set(name, replace(entry, time=when, sequence=entry.sequence + 1, uids=holders))
-
-    def _name(self, name: str) -> LogEntry:
-        return self._of_names.get(name) or LogEntry("changed", self._now)
-
-    def _set(self, of: str | bytes, entry: LogEntry) -> None:
-        if isinstance(of, str):
-            self._of_names[of] = entry
-        else:
-            entry = self._of_uids[of] = joined(self._of_uids.get(of, entry), entry)
-        self._new[self._log.token(of)] = entry
-
-
-def _released(entry: LogEntry, uids: Iterable[bytes], kind: Kind) -> LogEntry:
-    """A name's entry, once these people have been erased or have taken another name."""
-    gone = tuple(uid.hex() for uid in uids)
-    tombstone = LogEntry(
-        kind,
-        int(time.time()),
-        sequence=entry.sequence + 1,
-        uids=tuple(uid for uid in entry.uids if uid not in gone),
-        former_uids=gone if kind == "renamed" else (),
+def _edition_now(entries: Sequence[LogEntry]) -> int:
+    """For the next record of someone who has none: one that is not taken for a replaced one."""
+    if not (highest := max(entry.edition for entry in entries)):
+        return 0
+    for edition in (*entries[0].editions, highest):
+        shared = all(edition in own.editions or len(entries) == 1 for own in entries)
+        if shared and not any(own.replaces(edition) for own in entries):
+            return edition
+    return (
+        FIRST_RANDOM_EDITION
+        | hash(tuple(entry.editions for entry in entries)) % FIRST_RANDOM_EDITION
     )
-    return joined(entry, tombstone)
-
-
-def _uids(entry: LogEntry) -> list[bytes]:
-    return [bytes.fromhex(uid) for uid in entry.uids]

@@ -184,7 +184,7 @@ def write_settings(
     for name, value in salts.items():
         settings[name] = value
     settings["quantisers"] = Coder.for_axes(modules.axes).to_bytes()
-    settings["calibration"] = b"{}"
+    settings["calibration"], settings["inherited secrets"] = b"{}", b""
     write_state(settings, State(keyed_digest(salts["salt"], modules.digest.encode()).hex()))
     return _opened(settings, modules, key)
 

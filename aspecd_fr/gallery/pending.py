@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from aspecd_fr.files import path_of
-from aspecd_fr.gallery.history import Identity
+from aspecd_fr.gallery.identity import Identity
 from aspecd_fr.gallery.requests import Request, Sample
 from aspecd_fr.gallery.results import Enrolment, Refusal, Status
 from aspecd_fr.names import Profile

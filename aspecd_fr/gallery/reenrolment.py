@@ -1,5 +1,6 @@
 """Moving a gallery's people to new modules, from their photos and on the terms that they gave."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -8,7 +9,8 @@ from aspecd_fr.files import path_of
 from aspecd_fr.gallery import corrections
 from aspecd_fr.gallery.enrolment import Report, enrol
 from aspecd_fr.gallery.fusion import Options, replaced_token
-from aspecd_fr.gallery.history import REFUSALS, Identity
+from aspecd_fr.gallery.history import REFUSALS
+from aspecd_fr.gallery.identity import Identity
 from aspecd_fr.gallery.matching import Matcher
 from aspecd_fr.gallery.opening import OpenGallery
 from aspecd_fr.gallery.pending import CHANGED
@@ -19,6 +21,7 @@ from aspecd_fr.progress import say, track
 from aspecd_fr.stores.records import Record
 from aspecd_fr.stores.register import Change
 
+_NAMES_SHOWN = 20
 _NOT_IN_OLD = "this person is not in the old gallery", "not_enrolled"
 _NOT_MOVED = "no usable photo, so not moved", "no_usable_photo"
 _ID_TAKEN = "someone else has this id in the new gallery; forget or rename them there", "id_taken"
@@ -39,8 +42,8 @@ def reenrol(
 ) -> list[Enrolment]:
     if old.salt == new.salt:
         raise GalleryError("the new gallery must be neither the old one nor a copy of it")
-    if old.key and not new.key:
-        raise SecretKeyError("the old gallery has a key, so the new one needs one too", "no_key")
+    if (old.key and not new.key) or (old.sealed and not new.sealed):
+        raise SecretKeyError("the old gallery has a key, so the new one must be sealed", "no_key")
     results: list[Enrolment] = []
 
     def skip(photo: object, person: str, refusal: Refusal) -> None:
@@ -48,7 +51,8 @@ def reenrol(
         if report:
             report(results[-1])
 
-    listed, names = _catch_up(old, new)
+    doubts: dict[str, None] = {}
+    listed, names = _catch_up(old, new, doubts)
     people, taken = {who.name: who for who in listed.values()}, set(names.values())
     wanted = []
     for entry in entries:
@@ -67,7 +71,9 @@ def reenrol(
     _check_photos(old, new, requests)
     results += enrol(new, matcher, requests, analyse, Options(balance=balance), report)
 
-    listed, names = _catch_up(old, new)  # with whatever happened while this ran
+    listed, names = _catch_up(old, new, doubts)  # with whatever happened while this ran
+    for doubt in doubts:
+        say(f"{doubt}.")
     absent = [who for who in dict.fromkeys(listed.values()) if not _name_there(who, names)]
     with new.register.writing():
         # Whoever is enrolled here later gets their terms back, and a later erasure reaches them.
@@ -75,10 +81,18 @@ def reenrol(
     for who, verdict in zip(absent, new.history.judge(absent, listed), strict=True):
         if verdict.fate != "forgotten":
             skip(None, who.name, _NOT_MOVED)
+    strays = {name: None for uid, name in names.items() if uid not in listed and name not in people}
+    if strays:
+        shown = ", ".join(itertools.islice(strays, _NAMES_SHOWN)) + " and others" * (
+            len(strays) > _NAMES_SHOWN
+        )
+        say(f"Only the new gallery has {shown}. If they were erased from the old one, forget them.")
     return results
 
 
-def _catch_up(old: OpenGallery, new: OpenGallery) -> tuple[dict[bytes, Identity], dict[bytes, str]]:
+def _catch_up(
+    old: OpenGallery, new: OpenGallery, doubts: dict[str, None]
+) -> tuple[dict[bytes, Identity], dict[bytes, str]]:
     """Apply what has happened in the old gallery to those who have been moved.
 
     Returns the old gallery's people by uid, and the name of each uid that the new one has.
@@ -89,18 +103,19 @@ def _catch_up(old: OpenGallery, new: OpenGallery) -> tuple[dict[bytes, Identity]
         changes: list[Change] = []
         holders: dict[str, tuple[bytes, ...]] = {}  # of the names that stay as they are
         for page in new.register.pages():
+            # A tombstone of format 2 is a mistake if both galleries still list the person.
             uids = (uid for record in page for uid in record.uids if uid in listed)
             in_both = {uid: replace(listed[uid], outlived_tombstone=True) for uid in uids}
             verdicts = history.judge(list(map(Identity.of, page)), in_both)
             former = old.history.former_holders(record.name for record in page)
             for record, verdict in zip(page, verdicts, strict=True):
                 if verdict.doubt:
-                    say(f"{verdict.doubt}.")
+                    doubts[verdict.doubt] = None
                 now = None
                 if verdict.fate == "current":
                     now = history.brought_up_to_date(record, verdict.identity)
                     now = _as_listed(now, listed, former)
-                elif verdict.doubt:
+                elif verdict.fate == "forgotten" and verdict.doubt:
                     history.forget([verdict.identity])
                 if now is not record:
                     changes.append((record, now))
@@ -137,7 +152,7 @@ def _as_listed(
     name, uids = who.name if left else record.name, tuple(dict.fromkeys(record.uids + who.uids))
     if (name, uids) == (record.name, record.uids):
         return record
-    edition = record.edition if uids == record.uids else max(record.edition, who.edition)
+    edition = record.edition if uids == record.uids else who.edition or record.edition
     return replace(record, name=name, uids=uids, edition=edition)
 
 

@@ -13,7 +13,7 @@ from aspecd_fr.batching import batches
 from aspecd_fr.errors import InputError
 from aspecd_fr.files import keyed_digest
 from aspecd_fr.gallery.consent import asked_profile, last_day, union
-from aspecd_fr.gallery.history import Identity
+from aspecd_fr.gallery.identity import Identity
 from aspecd_fr.gallery.results import Entry, Expires, Refusal
 from aspecd_fr.names import Profile, Suppress, person_name
 from aspecd_fr.protection.checking import checked_rows, keyless, marked_profile

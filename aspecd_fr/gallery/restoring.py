@@ -10,8 +10,9 @@ from aspecd_fr.files import StrPath
 from aspecd_fr.gallery import erasure_lists
 from aspecd_fr.gallery.copying import converted, empty_like, unfinished_copy
 from aspecd_fr.gallery.erasure_log import LogEntry
-from aspecd_fr.gallery.history import Identity, Verdict
-from aspecd_fr.gallery.opening import OpenGallery, read_header
+from aspecd_fr.gallery.history import Verdict
+from aspecd_fr.gallery.identity import Identity
+from aspecd_fr.gallery.opening import Header, OpenGallery, read_header
 from aspecd_fr.gallery.results import Restoration
 from aspecd_fr.progress import track
 from aspecd_fr.protection.keys import Key, find_key
@@ -60,11 +61,7 @@ def restore_to(
     with closing(open_store(backup_place)) as backup_store:
         header = read_header(backup_store)
         backup_store.check()
-        # A gallery that has been sealed since can still take a backup from before.
-        is_there = _is_there(store)
-        from_before = is_there and not (header.seal or header.modules.lock)
-        backup = header.open(None if from_before else key, migrate=False)
-        backup.modules.require_key()  # people may have to be tightened
+        backup, is_there = _opened_backup(header, key), _is_there(store)
         owner = backup.history.log.owner
         entries = {} if erasures is None else erasure_lists.load(erasures, owner, key)
         try:
@@ -85,8 +82,21 @@ def restore_to(
             problem = f"there is no gallery at {store.name} to say who was erased since the backup"
             raise InputError(problem, "erasures_needed")
         with unfinished_copy(store):
-            gallery = empty_like(backup, store, key if backup.sealed else None, backup.modules)
+            gallery = empty_like(
+                backup, store, None if backup.modules.lock else key, backup.modules
+            )
             return _bring_back(backup, gallery, entries, is_live=False)
+
+
+def _opened_backup(header: Header, key: Key | None) -> OpenGallery:
+    """A gallery that has been sealed since can still take a backup from before."""
+    try:
+        backup = header.open(key if header.seal or header.modules.lock else None, migrate=False)
+    except SecretKeyError as error:
+        cure = "; if the key was changed since, copy the backup with --key OLD --new-key NEW first"
+        raise SecretKeyError(f"{error}{cure * (error.code == 'wrong_key')}", error.code) from None
+    backup.modules.require_key()  # people may have to be tightened
+    return backup
 
 
 def _is_there(store: Store) -> bool:
@@ -114,8 +124,9 @@ def _bring_back(
     with register.writing():
         listed = history.listed()
         numbers = {uid: record.number or 0 for record in register.records() for uid in record.uids}
-        history.log.take_in(backup.history.log)
         history.log.add(erasures)
+        namesakes = history.namesakes(map(Identity.of, backup.register.records()), listed)
+        history.log.take_in(backup.history.log)
 
         # Whoever the gallery lacks is added at once. The others wait until all are known.
         restored = _Restored(gallery, listed, numbers)
@@ -137,10 +148,12 @@ def _bring_back(
                     differing.append((record, verdict))
             restored.write()
 
-        # A record that stands in for one that may not return is claimed before any other.
-        for record, verdict in sorted(differing, key=lambda pair: pair[1].fate == "current"):
-            restored.add(record, verdict, restored.unclaimed(record))
-        result = restored.finish()
+        # New photos come before the backup's. Who was merged with someone erased comes last.
+        for fate in ("replaced", "current", "forgotten"):
+            for record, verdict in differing:
+                if verdict.fate == fate:
+                    restored.add(record, verdict, restored.unclaimed(record))
+        result = restored.finish(namesakes)
         gallery.calibration.save()
     return result
 
@@ -156,6 +169,7 @@ class _Restored:
         self._free = set(numbers.values())  # of records that no backup's record has claimed
         self._changes: list[Change] = []
         self._names: dict[bytes, str] = {}  # of everyone who has a record
+        self._taken: set[str] = set()
         self._left_out: list[Verdict] = []
         self._doubts: list[str] = []
         self._tightened = 0
@@ -166,32 +180,35 @@ class _Restored:
         return self._register.read([number for number in numbers if number in self._free])
 
     def add(self, record: Record, verdict: Verdict, own: list[Record]) -> None:
-        name, profile = record.name, record.suppress
-        if any(uid in self._names for uid in record.uids):  # merged into one who kept new photos
-            self._left_out.append(verdict)
+        """Give a backup's person a record: the backup's if it may return, or else their `own`."""
+        self._doubts += [verdict.doubt] if verdict.doubt and verdict.fate != "forgotten" else []
+        if verdict.fate == "current" and self._names.keys().isdisjoint(record.uids):
+            new = self._history.brought_up_to_date(record, verdict.identity)
+            self._put(own[0] if own else None, new)
+            self._tightened += new.suppress != record.suppress
             return
-        if verdict.fate != "current":  # the gallery's own record may have photos that can stay
-            verdicts = self._history.judge(list(map(Identity.of, own)), self._listed)
-            usable = [pair for pair in zip(own, verdicts, strict=True) if pair[1].fate == "current"]
-            self._left_out.append(verdict)
-            if not usable:
-                return
-            record, verdict = usable[0]
-            own = [record]
-        new = replace(self._history.brought_up_to_date(record, verdict.identity), name=name)
-        old = own[0] if own else None
+        self._left_out.append(verdict)
+        verdicts = self._history.judge(list(map(Identity.of, own)), self._listed)
+        for old, now in zip(own, verdicts, strict=True):
+            name = record.name if verdict.fate == "replaced" else old.name
+            is_free = name not in self._taken and self._names.keys().isdisjoint(old.uids)
+            if verdict.fate != "current" and now.fate == "current" and is_free:
+                new = replace(self._history.brought_up_to_date(old, now.identity), name=name)
+                self._put(old, new)
+                self._tightened += new.suppress != record.suppress
+
+    def _put(self, old: Record | None, new: Record) -> None:
         if not (old and old.same_as(new)):
             self._changes.append((old, new))
         self._free.discard(old.number if old and old.number is not None else -1)
-        self._names |= dict.fromkeys(new.uids, name)
-        self._tightened += new.suppress != profile
-        self._doubts += [verdict.doubt] if verdict.doubt else []
+        self._names |= dict.fromkeys(new.uids, new.name)
+        self._taken.add(new.name)
 
     def write(self) -> None:
         self._register.write(self._changes)
         self._changes = []
 
-    def finish(self) -> Restoration:
+    def finish(self, namesakes: Mapping[str, Identity]) -> Restoration:
         for numbers in batches(sorted(self._free), BLOCK):
             self._changes += [(record, None) for record in self._register.read(numbers)]
             self.write()
@@ -209,6 +226,11 @@ class _Restored:
             uid: v.identity.name for v in absent for uid in v.identity.uids if v.fate != "forgotten"
         }
         history.settle([*moved, *(v.identity for v in absent)], waiting | names)
+        for name, record in self._register.find(namesakes).items():
+            if names.keys().isdisjoint(namesakes[name].uids):
+                history.link(record, namesakes[name])
+                names |= dict.fromkeys(namesakes[name].uids, name)
+                self._doubts.append(f"{name} was enrolled twice, and gets the stricter terms")
         known = {uid for verdict in self._left_out for uid in verdict.identity.uids} | names.keys()
         gone = [v for v in absent if v.identity.uids[0] not in names]
         return Restoration(

@@ -78,7 +78,7 @@ class Coder:
     @cached_property
     def _layout(self) -> np.dtype[np.void]:
         length = self.basis.shape[1]
-        coarse = "coarse", "u1", length // (2 * _PART_LENGTH)
+        coarse = "coarse", "u1", (length // (2 * _PART_LENGTH),)
         return np.dtype([coarse, ("step", "<f4"), ("fine", "i1", length)])
 
     @cached_property

@@ -77,7 +77,7 @@ class Record:
     updated: int
     last_day: int = NEVER  # as `date.toordinal` counts
     batch: int = 0  # how many people the template was balanced with
-    edition: int = 0  # rises when the photos are replaced
+    edition: int = 0  # changes when the photos are replaced
     number: int | None = None  # its place in the store, once it has one
     replaced: tuple[bytes, ...] = ()  # tokens of the photos that were replaced
 

@@ -113,6 +113,7 @@ class Register:
         state, people, first = self.state(), 0, start
         while start < (size := self.state().size):
             page = self.read(range(start, min(start + BLOCK, size)))
+            self._check_buckets(page)
             people, start = people + len(page), min(start + BLOCK, size)
             yield page
         if not first and self.state() is state and people != state.everyone:
@@ -231,6 +232,18 @@ class Register:
         """Profile 0 is an empty slot."""
         code = "code", "u1", self._encoder().size
         return np.dtype([("profile", "<u2"), ("last_day", "<u4"), code])
+
+    def _check_buckets(self, page: list[Record]) -> None:
+        """The directory is not sealed, and a changed bucket would hide a person from `find`."""
+        if not self.envelope.sealed:
+            return
+        state, bucket = self.state(), self.envelope.bucket
+        buckets = self.store.buckets([record.number or 0 for record in page])
+        for record in page:
+            if buckets.get(record.number or 0) != bucket(record.name):
+                unchanged = [own.name for own in self.read([record.number or 0])] == [record.name]
+                if unchanged and self.state() is state:
+                    raise self._damaged("its index of names was altered")
 
     def _numbers(self, names: Iterable[str]) -> list[int]:
         return self.store.numbers(sorted(set(map(self.envelope.bucket, names))))

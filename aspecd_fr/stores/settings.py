@@ -16,8 +16,9 @@ class Settings:
     envelope: Envelope = UNSEALED
 
     def get(self, name: str) -> bytes | None:
+        """A sealed gallery has every setting, so that one which was deleted shows."""
         stored = self.store.setting(name)
-        return None if stored is None else self.unwrap(name, stored)
+        return None if stored is None and not self.envelope.sealed else self.unwrap(name, stored)
 
     def __getitem__(self, name: str) -> bytes:
         return self.unwrap(name, self.store.setting(name))
