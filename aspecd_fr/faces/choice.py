@@ -18,7 +18,7 @@ _MOST_BYSTANDERS = 2
 
 
 def main_face(found: Detections, chosen: int | None) -> int:
-    """The face that clearly dominates, or the one chosen, counted from 1 at the left."""
+    """Return the index of the chosen face (counted from 1 at the left), or of the dominant one."""
     if chosen is not None:
         if not 1 <= chosen <= len(found):
             raise PhotoError(
@@ -61,7 +61,7 @@ def flaw(box: Array, crop: Array) -> str | None:
 
 
 def sharpness(crop: Array) -> tuple[float, float]:
-    """The share of fine detail in the middle of the face, and its contrast in grey levels."""
+    """Return the Laplacian's deviation over the contrast, and the contrast in grey levels."""
     grey = cv2.resize(
         cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY), (56, 56), interpolation=cv2.INTER_AREA
     )

@@ -10,7 +10,10 @@ from aspecd_fr.packs import DEFAULT_PACK, model_files, pack_name, read_descripti
 
 
 def open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
-    """Tell the detector and the recogniser by their shapes, as InsightFace does."""
+    """Return the detector, the recogniser's path, and the recogniser.
+
+    They are told apart by the shapes of their inputs and outputs, as InsightFace does it.
+    """
     detector: Session | None = None
     recogniser: tuple[Path, Session] | None = None
     likely = ("det", "scrfd", "w600k", "glint")  # opened first, to spare opening the others
@@ -29,7 +32,10 @@ def open_models(pack: str, runtime: str) -> tuple[Session, Path, Session]:
         if detector and recogniser:
             return detector, *recogniser
     if recogniser is None:
-        raise PackError(f"the pack {pack} has no recogniser; one of your own needs a description")
+        raise PackError(
+            f"the pack {pack} has no recogniser that takes 112 x 112 crops; for another kind, "
+            "write a description in a .json file of the same name as the model"
+        )
     # A recogniser of the user's own borrows the default pack's detector.
     default = pack_name(None) if pack_name(None) != pack else DEFAULT_PACK
     if default == pack or read_description(recogniser[0]) is None:

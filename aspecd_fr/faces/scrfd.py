@@ -47,15 +47,16 @@ class Scrfd:
         """Detect in pixels that are padded to `shape`, or as little as the network allows."""
         step = self._strides[-1]
         height, width = self.fixed_shape or shape or pixels.shape[:2]
-        height, width = height + -height % step, width + -width % step
         if self._squares and not self.fixed_shape:
             height = width = min(side for side in self._squares if side >= max(height, width))
+        height, width = height + -height % step, width + -width % step
         below, beside = height - pixels.shape[0], width - pixels.shape[1]
         if below or beside:
             pixels = cv2.copyMakeBorder(pixels, 0, below, 0, beside, cv2.BORDER_CONSTANT)
         blob = np.empty((1, 3, height, width), np.float32)
-        np.subtract(cv2.split(pixels)[::-1], np.float32(127.5), out=blob[0])
-        blob *= np.float32(1 / 128)
+        for plane, channel in zip(blob[0, ::-1], cv2.split(pixels), strict=True):
+            # (channel - 127.5) / 128 in one pass, which is three times as fast as NumPy.
+            cv2.addWeighted(channel, 1 / 128, channel, 0, -127.5 / 128, plane, cv2.CV_32F)
         outputs = self._session.run(None, {self._input: blob})
         faces = [np.empty((0, 15), np.float32)]
         for level, stride in enumerate(self._strides):
