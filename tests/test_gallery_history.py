@@ -165,7 +165,7 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
 
         @rule(without_key=st.booleans())
         def back_up(self, without_key):
-            path = self.folder / f"backup {len(self.backups)}"
+            path = Path(mkdtemp(dir=self.folder), "backup")
             if without_key:
                 with Gallery(places[0]) as locked:
                     assert locked.copy_to(path) == len(self.model.records)

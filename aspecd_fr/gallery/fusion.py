@@ -14,6 +14,7 @@ from aspecd_fr.gallery.consent import tightened, union
 from aspecd_fr.gallery.history import REFUSALS
 from aspecd_fr.gallery.identity import new_edition
 from aspecd_fr.gallery.pending import PendingRecord
+from aspecd_fr.gallery.requests import Request
 from aspecd_fr.names import Profile
 from aspecd_fr.protection.balancing import protect_and_classify
 from aspecd_fr.protection.module_set import ModuleSet
@@ -83,13 +84,23 @@ def _fresh_samples(each: PendingRecord, options: Options) -> dict[bytes, Array]:
     if old and old.edition and not (options.replace or options.again):
         # If the replaced photos are not known, a list that has none of the new ones may have them.
         current = (s.digest in known or s.digest in each.request.vouched for s in samples)
-        outdated = not old.replaced and not any(current)
+        outdated, replaced = (
+            not old.replaced and not any(current),
+            _replaced_here(old, each.request),
+        )
         for sample in samples:
-            if outdated or replaced_token(sample.digest) in old.replaced:
+            if outdated or replaced_token(sample.digest) in replaced:
                 sample.template, sample.refusal = None, REFUSALS["replaced"]
     return {
         s.digest: s.template for s in samples if s.template is not None and s.digest not in known
     }
+
+
+def _replaced_here(record: Record, request: Request) -> set[bytes]:
+    """The replaced photos, less any that the gallery which they are moved from has taken back."""
+    if request.identity and request.identity.edition == record.edition:
+        return set(record.replaced) - set(map(replaced_token, request.vouched))
+    return set(record.replaced)
 
 
 def _protected(
@@ -125,13 +136,14 @@ def _fuse(
     record, request = each.new, each.request
     stored = np.asarray(record.template) * record.weight if record and not options.replace else None
     vouched = [digest in request.vouched for digest in digests] if request.vouched else None
-    # The gallery that they are moved from has since given this id another face.
-    swapping = bool(
-        vouched
-        and stored is not None
-        and _has_other_face(each, templates[vouched], stored, threshold)
-    )
-    stored = None if swapping else stored
+    if record and vouched and stored is not None and any(vouched):
+        is_new_face = set(record.digests).isdisjoint(request.vouched)
+        if is_new_face and all(admit(templates[vouched], stored, threshold)):
+            # The old gallery has another face under this id. It holds, unless it was replaced here.
+            replaced_here = _replaced_here(record, request) & set(
+                map(replaced_token, request.vouched)
+            )
+            stored, vouched = (stored, None) if replaced_here else (None, vouched)
     refusals = admit(templates, stored, threshold, vouched)
     each.outcomes = dict(zip(digests, refusals, strict=True))
     taken = tuple(digest for digest, refusal in each.outcomes.items() if refusal is None)
@@ -166,12 +178,3 @@ def _fuse(
     new.edition = new_edition() if options.replace else record.edition
     if stored is None or len(taken) >= len(record.digests):  # half of it is no longer balanced
         new.batch = 0
-
-
-def _has_other_face(each: PendingRecord, vouched: Matrix, stored: Array, threshold: float) -> bool:
-    old, request = each.old, each.request
-    if not (old and request.identity and len(vouched)):
-        return False
-    if old.edition not in (0, request.identity.edition):  # they have been given new photos here
-        return False
-    return not set(old.digests) & set(request.vouched) and all(admit(vouched, stored, threshold))
