@@ -1,6 +1,7 @@
 """Splitting work into batches and among cores."""
 
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,15 @@ def chunks(count: int, size: int = 8192) -> Iterator[slice]:
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     return iter(lambda: list(itertools.islice(remaining, size)), [])
+
+
+def shrinking_batches(items: Iterable[T], size: int, workers: int) -> Iterator[list[T]]:
+    """Batches of `size` that get smaller near the end, so that the workers finish together."""
+    remaining, waiting = iter(items), list[T]()
+    while waiting := [*waiting, *itertools.islice(remaining, size * workers - len(waiting))]:
+        share = math.ceil(len(waiting) / workers)
+        yield waiting[:share]
+        waiting = waiting[share:]
 
 
 @cache

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aspecd_fr.batching import shrinking_batches
 from aspecd_fr.faces import scan
 from aspecd_fr.faces.engine import Job, load_engine
 from aspecd_fr.templates import unit
@@ -88,6 +89,14 @@ def test_tiles_cover_a_side_and_overlap_little(length, most):
     assert all(cut.stop - cut.start <= most for cut in cuts)
     assert all(a.stop - b.start >= min(96, most // 2) - 1 for a, b in pairwise(cuts))
     assert sum(cut.stop - cut.start for cut in cuts) <= 2 * length
+
+
+@given(st.integers(0, 300), st.integers(1, 16))
+def test_batches_keep_the_order_and_give_each_worker_a_share_of_the_last_photos(count, workers):
+    parts = list(shrinking_batches(range(count), 8, workers))
+    assert [item for part in parts for item in part] == list(range(count))
+    assert all(0 < len(part) <= 8 for part in parts)
+    assert all(len(part) == 1 for part in parts[-workers:]) or workers == 1
 
 
 def test_one_photo_does_not_wait_behind_others_and_no_call_adds_threads(portrait, group_photo):

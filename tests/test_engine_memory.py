@@ -63,7 +63,7 @@ def test_a_large_model_is_compiled_once_for_all_threads_and_works_after_a_fork(p
             return np.stack(list(pool.map(lambda crop: session.run(None, {"x": crop})[0], crops)))
 
     expected = templates(open_session(pack / "w600k_mbf.onnx", "openvino"))
-    monkeypatch.setattr(openvino_session, "_LARGE_MODEL_BYTES", 0)
+    monkeypatch.setattr(openvino_session, "LARGE_MODEL_BYTES", 0)
     session = open_session(pack / "w600k_mbf.onnx", "openvino")
     compile_it, compiled = session._compiled, []
     session._compiled = lambda *args: compiled.append(args) or compile_it(*args)

@@ -1,5 +1,6 @@
 """Aligning a face and running the recogniser on it, as its description says."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from aspecd_fr.batching import batches
 from aspecd_fr.errors import PackError
+from aspecd_fr.faces.openvino_session import LARGE_MODEL_BYTES
 from aspecd_fr.faces.runtime import Session
 from aspecd_fr.packs import Recogniser, read_description
 from aspecd_fr.templates import Array, Matrix
@@ -25,7 +27,7 @@ _REFERENCE_LANDMARKS = np.array(
 )
 # FaceNet's authors add 16 pixels on each side of LFW's faces, which are about 100 wide.
 _BOX_MARGIN = 0.16
-GPU_BATCH = 16
+BATCHES = {"cuda": 16, "openvino": 4, "onnxruntime": 1}  # crops for each call of the model
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,11 @@ class Embedder:
         self.description = _describe(path, session)
         self._session, self._input = session, session.get_inputs()[0]
         self._channels_last = self._input.shape[3] == 3
-        # A processor is no faster on several crops at once.
-        in_batches = runtime == "cuda" and not isinstance(self._input.shape[0], int)
-        self._batch = GPU_BATCH if in_batches else 1
+        self._on_gpu = runtime == "cuda"
+        one_by_one = isinstance(self._input.shape[0], int) or (
+            path.stat().st_size > LARGE_MODEL_BYTES and not self._on_gpu
+        )
+        self._batch = 1 if one_by_one else BATCHES[runtime]
         sides = self._input.shape[1:3] if self._channels_last else self._input.shape[2:4]
         described = self.description.height, self.description.width
         if any(isinstance(a, int) and a != b for a, b in zip(sides, described, strict=True)):
@@ -89,13 +93,21 @@ class Embedder:
 
     def embed(self, crops: list[Array]) -> list[Matrix]:
         templates: list[Matrix] = []
-        for part in batches(crops, self._batch):
+        for part in self._parts(crops):
             blob = self.blob(part)
-            if len(part) < self._batch:  # each input shape would need its own copy of the model
+            if self._on_gpu and len(part) < self._batch:
                 blob = np.resize(blob, (self._batch, *blob.shape[1:]))
             output = self._session.run(None, {self._input.name: blob})[0]
             templates += list(output.reshape(len(blob), -1)[: len(part)].astype(np.float32))
         return templates
+
+    def _parts(self, crops: list[Array]) -> Iterator[list[Array]]:
+        """Each size of batch needs its own copy of the model, so few sizes are used.
+
+        A short batch is padded on a GPU. On a processor that is wasted work, so it is split.
+        """
+        for part in batches(crops, self._batch):
+            yield from [part] if self._on_gpu or len(part) == self._batch else batches(part, 1)
 
     def blob(self, crops: list[Array]) -> Matrix:
         described = self.description

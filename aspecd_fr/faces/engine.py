@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from aspecd_fr.batching import batches, helped_map, inference_threads
+from aspecd_fr.batching import batches, helped_map, inference_threads, shrinking_batches
 from aspecd_fr.errors import POOR_FACE, PhotoError
 from aspecd_fr.faces.choice import flaw, main_face
 from aspecd_fr.faces.detector import Detections, Detector, first_pixels, rotated
-from aspecd_fr.faces.embedder import GPU_BATCH, Embedder
+from aspecd_fr.faces.embedder import BATCHES, Embedder
 from aspecd_fr.faces.pack_models import open_models
 from aspecd_fr.faces.photos import Photo, Picture
 from aspecd_fr.faces.runtime import choose_runtime, is_out_of_memory
@@ -80,7 +80,7 @@ class Engine:
 
     def __init__(self, pack: str, runtime: str) -> None:
         self.runtime = runtime
-        self._batch = GPU_BATCH if runtime == "cuda" else _BATCH
+        self._batch = max(_BATCH, BATCHES[runtime])
         detector, path, recogniser = open_models(pack, runtime)
         self.recogniser = Recogniser.of_file(path)
         self._detector = Detector(detector, runtime == "cuda")
@@ -95,12 +95,9 @@ class Engine:
             yield from self.analyse_batch(first, _on_idle_cores if workers > 1 else map)
             return
         pending: deque[Future[list[Analysis]]] = deque()
-        remaining = itertools.chain(first, remaining)
-        # Batches start small, so that a few photos still get a core each.
-        sizes = (min(1 + number // workers, self._batch) for number in itertools.count())
         ahead = 3 * workers if workers >= inference_threads() else workers - 1
         try:
-            while batch := list(itertools.islice(remaining, next(sizes))):
+            for batch in shrinking_batches(itertools.chain(first, remaining), self._batch, workers):
                 pending.append(_pool(os.getpid()).submit(self.analyse_batch, batch))
                 if len(pending) > ahead:
                     yield from pending.popleft().result()

@@ -24,7 +24,7 @@ from aspecd_fr.packs import file_digest
 from aspecd_fr.templates import Array
 
 _LARGEST_FIXED_SIDE = 160
-_LARGE_MODEL_BYTES = 32 << 20
+LARGE_MODEL_BYTES = 32 << 20
 _ANY_SIZE = (1, 3, -1, -1)
 _SETTINGS: dict[str, Any] = {
     "ENABLE_HYPER_THREADING": True,
@@ -75,7 +75,7 @@ class OpenVinoSession:
     def __init__(self, path: Path) -> None:
         self._path, model = path, _core().read_model(path)
         self._inputs, self._outputs = _ports(model.inputs), _ports(model.outputs)
-        self._is_large = path.stat().st_size > _LARGE_MODEL_BYTES
+        self._is_large = path.stat().st_size > LARGE_MODEL_BYTES
         self._processes: dict[int, _Requests] = {}  # a fork inherits locks, but no threads
 
     def get_inputs(self) -> Sequence[Any]:
