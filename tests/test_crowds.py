@@ -96,7 +96,7 @@ def test_batches_keep_the_order_and_give_each_worker_a_share_of_the_last_photos(
     parts = list(shrinking_batches(range(count), 8, workers))
     assert [item for part in parts for item in part] == list(range(count))
     assert all(0 < len(part) <= 8 for part in parts)
-    assert all(len(part) == 1 for part in parts[-workers:]) or workers == 1
+    assert all(len(part) == 1 for part in parts[::-1][: workers - 1])
 
 
 def test_one_photo_does_not_wait_behind_others_and_no_call_adds_threads(portrait, group_photo):
