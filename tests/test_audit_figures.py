@@ -73,6 +73,7 @@ def test_each_data_set_is_read_as_it_comes(script, people, tmp_path):
         "scut 0": ("more", "male", "white", ""),
         "Ann_Lee": ("lfw", "", "", ""),
     }
+    assert ",fiw,F0001\n" in (tmp_path / "data/templates/w600k_mbf/more.csv").read_text()
     assert (tmp_path / "data/crops/train.csv").read_text().endswith(",male,black,children\n")
     with zipfile.ZipFile(tmp_path / "data/crops/train.zip") as crops:
         assert [Image.open(crops.open(name)).size for name in crops.namelist()] == [(112, 112)] * 2

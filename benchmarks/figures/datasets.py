@@ -37,6 +37,7 @@ class Row:
     ethnicity: str = ""
     age: str = ""
     source: str = ""
+    family: str = ""
     part: str = "more"
 
 
@@ -98,8 +99,8 @@ def celeba(folder):
 
 def fiw(folder):
     """FIDs/F0001/MID1/PHOTO.jpg."""
-    found = _matching(folder, r"(F\d+/MID\d+)/[^/]+\.jpg")
-    return _first((Row(photo, f"fiw {match[1]}") for photo, match in found), 3)
+    found = _matching(folder, r"((F\d+)/MID\d+)/[^/]+\.jpg")
+    return _first((Row(photo, f"fiw {match[1]}", family=match[2]) for photo, match in found), 3)
 
 
 def lfw(folder):
