@@ -32,6 +32,7 @@ class Model:
     replaced_at: dict = field(default_factory=dict)
     forgotten: set = field(default_factory=set)
     retired_names: set = field(default_factory=set)  # that someone was erased from, or has left
+    left: set = field(default_factory=set)  # a name, and someone who went on under another
     waiting: dict = field(default_factory=dict)  # by name: people whom a restore left no record
     moved: dict = field(default_factory=dict)  # the records of the gallery that is re-enrolled
     moved_suppress: dict = field(default_factory=dict)  # what only that gallery has tightened
@@ -75,7 +76,7 @@ class Model:
         if old not in self.records or new in self.records:
             return
         self.put(new, self.records.pop(old))
-        self.retired_names.add(old)
+        self.leave(old, self.records[new].people)
 
     def merge(self, keep, other):
         first, second = self.records.get(keep), self.records.get(other)
@@ -91,7 +92,7 @@ class Model:
         )
         del self.records[other]
         self.put(keep, merged)
-        self.retired_names.add(other)
+        self.leave(other, second.people)
 
     def forget(self, name):
         if name in self.records:
@@ -124,11 +125,17 @@ class Model:
         for name, record in backup.items():
             if not self.forgotten & set(record.people):
                 new_homes = dict.fromkeys(record.people, name) | new_homes
-        self.retired_names |= {n for p, n in homes.items() if new_homes.get(p, n) != n}
+        for person, name in homes.items():
+            if new_homes.get(person, name) != name:
+                self.leave(name, [person])
         self.waiting = {}
         for person, name in (homes | new_homes).items():
             if person not in self.listed():
                 self.waiting.setdefault(name, []).append(person)
+
+    def leave(self, name, people):
+        self.retired_names.add(name)
+        self.left |= {(name, person) for person in people}
 
     def bring_back(self, name, record):
         if name not in self.records and not self.listed() & set(record.people):
@@ -139,17 +146,15 @@ class Model:
         names = {person: name for name, own in self.records.items() for person in own.people}
         following = []
         for name, old in self.moved.items():
-            new, source = (
-                self.as_moved(old),
-                next((names[p] for p in old.people if p in names), None),
-            )
-            if source and (
-                merged := tuple(p for p in self.records[source].people if p not in old.people)
-            ):
+            new, sources = self.as_moved(old), [names[p] for p in old.people if p in names]
+            source = name if name in sources else next(iter(sources), None)
+            listed = self.records[source].people if source else ()
+            if merged := tuple(person for person in listed if person not in old.people):
                 replaced_at = max(old.replaced_at, self.records[source].replaced_at)
                 new = replace(new, people=old.people + merged, replaced_at=replaced_at)
+            target = source if any((name, person) in self.left for person in listed) else name
             if self.fate(old) == "current":
-                following.append(((source or name) != name, new != old, source or name, new))
+                following.append((target != name, new != old, target, new))
         kept = {}
         for place in sorted(range(len(following)), key=lambda place: following[place][:2]):
             name, record = following[place][2:]

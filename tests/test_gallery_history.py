@@ -1,6 +1,6 @@
 """Any history leaves a gallery as the plain model has it, on both stores, sealed or not.
 
-For a long run: ASPECD_FR_TEST_STEPS=50000 pytest tests/test_gallery_history.py -k model
+For a long run: ASPECD_FR_TEST_STEPS=100000 pytest -n 0 -s tests/test_gallery_history.py
 """
 
 import os

@@ -145,9 +145,10 @@ def _as_listed(
     record: Record, listed: Mapping[bytes, Identity], former: Mapping[str, set[bytes] | None]
 ) -> Record:
     """Follow a rename or a merge in the old gallery, and leave alone one made in the new."""
-    who = next((listed[uid] for uid in record.uids if uid in listed), None)
-    if who is None:
+    people = [listed[uid] for uid in record.uids if uid in listed]
+    if not people:
         return record
+    who = next((own for own in people if own.name == record.name), people[0])
     left = record.name in former and not (former[record.name] or set(who.uids)).isdisjoint(who.uids)
     name, uids = who.name if left else record.name, tuple(dict.fromkeys(record.uids + who.uids))
     if (name, uids) == (record.name, record.uids):
