@@ -9,12 +9,26 @@ from aspecd_fr.thresholds.quality import BANDS, Features, QualityModel
 
 _STRANGERS, _FEWEST_STRANGERS = 400, 20
 _DEVIATIONS = 4  # about where one stranger in 10,000 scores
-_UNITS, _PENALTY, _EPOCHS = 64, 0.005, 12
+_UNITS, _PENALTY, _EPOCHS = 64, 0.005, 8
+# Faces whose strangers are alike when raw keep rare look-alikes after protection. So past a floor,
+# a share of the raw shift counts: one for unspoilt faces, such as babies', and one for spoilt ones.
+_RAW_FLOOR, _UNSPOILT_SHARE, _SPOILT_SHARE = 0.1, 0.45, 0.6
 _TARGET_SCALE, _DIRECTION_SCALE, _BAND_SCALE = 5, 0.2, 2
-_NOISE = 0.035  # what the gauge says of ordinary faces, by chance
+_NOISE = 0.035  # what the model says of ordinary faces, by chance
 # Damage that the fit never saw is underrated, and the rarest scores lie further out than a normal
 # distribution's. Chosen on kinds of damage that were left out.
 _CAUTION = np.array([[0, 0.1, 0.3, 0.6, 1], [0, 0.37, 0.62, 0.82, 1]], np.float32)
+
+
+def needed_score_shifts(
+    raw: Matrix, protected: Matrix, groups: Array, people: Array, ordinary: Array
+) -> Array:
+    """The shift that each row's threshold needs, given its template before and after protection."""
+    before, after = (
+        measured_score_shifts(own, groups, people, ordinary) for own in (raw, protected)
+    )
+    share = np.where(ordinary, _UNSPOILT_SHARE, _SPOILT_SHARE)
+    return np.where(before > _RAW_FLOOR, np.maximum(after, share * before), after)
 
 
 def measured_score_shifts(
@@ -40,9 +54,10 @@ def measured_score_shifts(
 def fit_quality_model(
     templates: Matrix, score_shift: Array, ordinary: Array, seed: int
 ) -> QualityModel:
-    variances, axes = principal_axes(np.cov(templates[ordinary].T))
-    # A direction that only spoilt faces use still counts; one that is empty does not.
-    used = np.square(templates[:: 1 + len(templates) // 9000] @ axes).mean(axis=0) > 1e-8
+    """`ordinary` says which rows are of unspoilt photos."""
+    variances, axes = principal_axes(np.cov(templates[ordinary].T, dtype="f4").astype(float))
+    # A direction that only spoilt faces use still counts; one that never varies does not.
+    used = (templates[:: 1 + len(templates) // 9000] @ axes).var(axis=0) > 1e-8
     basis = (axes / np.sqrt(variances + 1e-4 * variances.mean()))[:, used]
     bands = min(BANDS, basis.shape[1])
     basis = basis[:, basis.shape[1] % bands :]

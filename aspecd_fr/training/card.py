@@ -41,6 +41,6 @@ def write_card(training: Training, command: str, credit: str) -> str:
 
 def _cell(rates: Rates) -> str:
     threshold = rates.alike.threshold(VERIFY_FMR)
-    least, most = rates.miss_rate(threshold, easiest=True), rates.miss_rate(threshold)
-    misses = "not measured" if least is None or most is None else f"{least:.0%} to {most:.0%}"
-    return f"{threshold:.3f} ({misses})"
+    misses = (rates.miss_rate(threshold, easiest) for easiest in (True, False))
+    shown = dict.fromkeys("not measured" if rate is None else f"{rate:.0%}" for rate in misses)
+    return f"{threshold:.3f} ({' to '.join(shown)})"

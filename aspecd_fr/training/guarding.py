@@ -8,10 +8,10 @@ from aspecd_fr.methods.contract import LabelledTemplates, Module
 from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.protection.guards import Guards, RawShape
 from aspecd_fr.templates import Array, Matrix, unit
-from aspecd_fr.thresholds.fitting import fit_quality_model, measured_score_shifts
+from aspecd_fr.thresholds.fitting import fit_quality_model, needed_score_shifts
 
-# Faces whose strangers are alike when raw, as babies' are, keep some look-alikes after protection.
-_RAW_SHARE, _RAW_FLOOR = 0.45, 0.1
+_PROTECTED_CAUTION = 1.2  # a protected template tells less of its face than a raw one does
+_FEW_ROWS, _MOST_REPEATS = 3000, 6  # a small population, such as babies, is learned from repeatedly
 _SIGNATURE, _LEAST_SIGNATURE = 32, 8
 
 
@@ -20,25 +20,22 @@ def fit_guards(
 ) -> dict[str, Guards]:
     """For each level of privacy, given the modules of all its profiles, the strictest first."""
     faces = everyone.thinned()
-    whole, kinds = faces.damage == "", faces.kinds()
-    raw = measured_score_shifts(faces.templates, kinds, faces.people, whole)
-    protected, shifts = {}, {}
-    for privacy, modules in levels.items():
-        protected[privacy] = _in_any_profile(faces.templates, modules, seed)
-        own = measured_score_shifts(unit(modules[0](faces.templates)), kinds, faces.people, whole)
-        shifts[privacy] = np.where(raw > _RAW_FLOOR, np.maximum(own, _RAW_SHARE * raw), own)
-    shape = _raw_shape(everyone.templates)
-    raw_quality = fit_quality_model(faces.templates, np.max([*shifts.values()], 0), whole, seed)
-    shared = _signature(faces.templates, list(protected.values()))
-    return {
-        privacy: Guards(
-            shape=shape,
-            raw_gauge=raw_quality,
-            protected_gauge=fit_quality_model(rows, shifts[privacy], whole, seed),
-            signature=_signature(faces.templates, [rows]) if shared is None else shared,
+    raw, whole, kinds = faces.templates, faces.damage == "", faces.kinds()
+    _, source, sizes = np.unique(faces.sources, return_inverse=True, return_counts=True)
+    rows = np.repeat(np.arange(len(faces)), np.clip(_FEW_ROWS // sizes, 1, _MOST_REPEATS)[source])
+    protected = {privacy: _in_any_profile(raw, own, seed) for privacy, own in levels.items()}
+    shape, shared = _raw_shape(everyone.templates), _signature(raw, list(protected.values()))
+    guards = {}
+    for privacy, own in protected.items():
+        strictest = unit(levels[privacy][0](raw))
+        shift = needed_score_shifts(raw, strictest, kinds, faces.people, whole)[rows]
+        guards[privacy] = Guards(
+            shape,
+            fit_quality_model(raw[rows], shift, whole[rows], seed),
+            fit_quality_model(own[rows], _PROTECTED_CAUTION * shift, whole[rows], seed),
+            _signature(raw, [own]) if shared is None else shared,
         )
-        for privacy, rows in protected.items()
-    }
+    return guards
 
 
 def varying_axes(templates: Matrix) -> Array:

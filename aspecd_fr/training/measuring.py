@@ -21,7 +21,7 @@ from aspecd_fr.training.labels import demographic_groups
 _MOST_IN_CROWD = 60_000
 _FEWEST_PAIRS, _FEWEST_GENUINE = 500, 50
 # People in all, and the most from one population. Fewer do where each has many photos.
-_ALL_ASIDE, _PEOPLE_ASIDE, _FEWEST_ASIDE = 5400, 1200, 24
+_ALL_ASIDE, _PEOPLE_ASIDE, _FEWEST_ASIDE = 7000, 1200, 24
 _ORDINARY = 0.04  # a face with a larger score shift gets a threshold of its own
 
 

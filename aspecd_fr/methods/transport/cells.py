@@ -19,7 +19,8 @@ from aspecd_fr.templates import Array, Matrix
 # that takes in other members on what it was.
 _CLASS_PRIOR, _GROUP_PRIOR, _ROUND_PRIOR, _STRETCH_PRIOR = 60, 800, 400, 600
 _ROUNDS, _ROUND_DEGREES = 3, 1 / 200
-_LABEL_WEIGHT, _LABEL_DOUBT = 1.0, 0.02
+_LABEL_DOUBT = 0.02  # lets a face join a group in which nobody has its labels
+_LEAST_MEMBERSHIP = 0.02
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,14 @@ def fit_groups(reduced: Matrix, grouping: Grouping) -> tuple[list[Gaussian], Gro
         own.towards(np.tensordot(share, leaning, 1), _GROUP_PRIOR)
         for own, share in zip(_gaussians(reduced, grouping), shares, strict=True)
     ]
-    allowed = _LABEL_WEIGHT * np.log(shares.T[combined] + _LABEL_DOUBT)
+    allowed = np.log(shares.T[combined] + _LABEL_DOUBT)
     allowed[grouping.anchor[:, None] != grouping.anchors] = -np.inf
     start, temperature = grouping.members, max(1, _ROUND_DEGREES * reduced.shape[1])
     grouped = np.isfinite(allowed).any(axis=1)
     for _ in range(_ROUNDS):
         evidence, moved = fit_router(groups).evidence(reduced), np.zeros_like(start)
         moved[grouped] = softmax((evidence / temperature + allowed)[grouped])
-        moved[moved < 0.02] = 0
+        moved[moved < _LEAST_MEMBERSHIP] = 0
         # A group that every face has left keeps the members that it began with.
         grouping = replace(grouping, members=np.where(moved.any(axis=0), moved, start))
         fresh = _gaussians(reduced, grouping)

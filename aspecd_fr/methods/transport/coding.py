@@ -8,7 +8,11 @@ from aspecd_fr.methods.transport.grouping import Grouping, one_hot
 from aspecd_fr.methods.transport.layout import Layout
 from aspecd_fr.methods.transport.steps import Routed
 from aspecd_fr.templates import Array, Matrix
-from aspecd_fr.thresholds.fitting import fit_quality_model, measured_score_shifts
+from aspecd_fr.thresholds.fitting import (
+    fit_quality_model,
+    measured_score_shifts,
+    needed_score_shifts,
+)
 
 # How long a kept attribute's code is beside the identity's 1. A longer one helps to tell people
 # apart, but lets an attacker compare like with like; age's would not help, so it is just readable.
@@ -61,7 +65,7 @@ def fit_damage_code(
 ) -> DamageCode:
     """It learns from damage alone. Children are alike too, but the code must not tell an age."""
     whole = faces.damage == ""
-    score_shift = measured_score_shifts(identity, faces.kinds(), faces.people, whole)
+    score_shift = needed_score_shifts(faces.templates, identity, faces.kinds(), faces.people, whole)
     quality = fit_quality_model(faces.templates, np.where(whole, 0, score_shift), whole, seed)
     return DamageCode(quality, _DAMAGE_CODE * layout.loudest(1)[0])
 

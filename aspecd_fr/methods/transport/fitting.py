@@ -24,13 +24,14 @@ from aspecd_fr.methods.transport.steps import (
 from aspecd_fr.numeric.gaussians import principal_axes
 from aspecd_fr.templates import Array, Matrix, unit
 
-_VARIANCE, _FEWEST_COMPONENTS = 0.98, 32
-_STANDARD_SHARE = 0.465  # of the components
+# The faintest components differ most between data sets, and add little to recognition.
+_VARIANCE, _SHORT_VARIANCE = 0.95, 0.99  # the second counts up to `_SHORT` components
+_SHORT, _FEWEST_COMPONENTS = 72, 32
+_STANDARD_SHARE = 0.52  # of the components
 _FEWEST_KEPT = 44  # a short template, such as dlib's, cannot spare half of its directions
-_LIGHT, _STRONG = 1.5, 0.71  # times the standard length
+_LIGHT, _STRONG = 1.66, 0.735  # times the standard length
 _LEAST_BLOCK = 8
-_FLOOR = 0.3  # of an even share
-_FURTHER_GAIN = 1.2  # routing among further classes is unsure, which waters their maps down
+_FLOOR = 0.95  # of an even share, which the largest one always reaches
 _SAMPLE = 8192
 
 
@@ -79,8 +80,9 @@ def fit_core(everyone: LabelledTemplates, options: FitOptions) -> Core:
 def _fit_reduction(templates: Matrix) -> Reduction:
     """Scaled so that the components' mean variance is one."""
     variances, axes = principal_axes(np.cov(templates.T, dtype=np.float32).astype(float))
-    enough = int(np.searchsorted(np.cumsum(variances), _VARIANCE * variances.sum())) + 1
-    count = min(enough, len(templates) // 4)
+    held = np.cumsum(variances) / variances.sum()
+    usual, short = np.searchsorted(held, [_VARIANCE, _SHORT_VARIANCE]) + 1
+    count = min(max(usual, min(short, _SHORT)), len(templates) // 4)
     if count < _FEWEST_COMPONENTS:
         raise InputError(
             f"the templates vary in under {_FEWEST_COMPONENTS} directions; are they embeddings?"
@@ -125,6 +127,6 @@ def _fit_correction(
     linear = (undone - np.eye(len(block))) * (1 + np.sign(block - block[:, None]))
     return AttributeCorrection(
         gates=np.array(gates, np.float32).T,
-        linear=_FURTHER_GAIN * linear.transpose(1, 0, 2).astype(np.float32, "C"),
-        shift=-_FURTHER_GAIN * np.array([effect.shift for effect in effects.values()], np.float32),
+        linear=linear.transpose(1, 0, 2).astype(np.float32, "C"),
+        shift=-np.array([effect.shift for effect in effects.values()], np.float32),
     )

@@ -9,8 +9,9 @@ from aspecd_fr.numeric.gaussians import Gaussian, pooled, power, principal_axes,
 from aspecd_fr.templates import Array, Matrix
 
 _CROWDING_SHARE = 0.02  # of the components
-_POOLING = 0.2  # maps that differ less cost less when two photos of a person are routed apart
-_MEAN_PENALTY = 2.0
+# Maps that differ less cost less in recognition, but what they leave can be told from the modules.
+_POOLING = 0.1
+_MEAN_PENALTY = 3.0
 _WHITENING = 0.3  # a flatter spectrum narrows strangers' scores, and shows look-alikes more
 _SPAN_STEPS = 6
 

@@ -13,7 +13,7 @@ from aspecd_fr.templates import Array, Matrix
 MAX_CELLS = 1024
 FEWEST_PEOPLE = 5
 _OWN_GROUP, _MERGED_GROUP = 600, 100  # photos
-_PHOTO_WEIGHT = -0.75  # many photos of one person say more than one, and less than many people
+_PHOTO_WEIGHT = -0.5  # many photos of one person say more than one, and less than many people
 _MAIN = ("gender", "ethnicity")
 
 

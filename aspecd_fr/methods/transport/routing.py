@@ -11,7 +11,7 @@ _FORMS = 20
 _ATOMS_A_COMPONENT = 1.7
 _STEPS, _RATE, _MOMENTUM = 30, 0.25, 0.85
 # Evidence grows with the components, so the temperatures do too.
-_ROUTING_DEGREES, _LABELLING_DEGREES = 1 / 35, 1 / 120
+_ROUTING_DEGREES, _LABELLING_DEGREES = 1 / 42, 1 / 100
 
 
 def fit_router(cells: list[Gaussian]) -> Router:

@@ -128,10 +128,6 @@ class Core:
         y = self.correction(y, weights) if self.correction else y
         return Routed(unit(y), weights, posteriors)
 
-    @property
-    def carrying(self) -> TransportMap:
-        return self.transport
-
     def at_privacy(self, privacy: str) -> "Core":
         k = int(self.lengths[PRIVACIES.index(privacy)])
         output = self.output[:k]
