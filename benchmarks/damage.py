@@ -39,9 +39,6 @@ def faxed(face, _):
     return cv2.resize(np.array(dots), (112, 112))
 
 
-# Those above also served to choose how cautious the thresholds are. Those below served for nothing.
-
-
 def interlaced(face, chance):
     moved = np.roll(face, chance.integers(5, 10), axis=1)
     return np.where((ROWS // 2 % 2)[..., None], moved, face)
@@ -72,5 +69,33 @@ def painted(face, chance):
     return face * 0.45 + np.where(stripe[..., None], (140, 140, 140), (20, 20, 140))
 
 
+def smoke(face, chance):
+    thickness = cv2.resize(chance.uniform(0.4, 0.95, (5, 5)), (112, 112))[..., None]
+    return face * (1 - thickness) + 150 * thickness
+
+
+def blinds(face, chance):
+    return face * np.where((ROWS + chance.integers(16)) % 16 < 8, 1, 0.25)[..., None]
+
+
+def reflection(face, chance):
+    return face * 0.55 + np.roll(face[::-1], chance.integers(-20, 20), axis=1) * 0.45
+
+
+def zoomed(face, _):
+    turns = (cv2.getRotationMatrix2D((56, 56), 0, scale) for scale in np.linspace(1, 1.4, 12))
+    return np.mean([cv2.warpAffine(face, turn, (112, 112)) for turn in turns], axis=0)
+
+
+def night_frame(photo, chance, light, blur, grain):
+    """A whole photo, dim, blurred and grainy, as the bytes of a JPEG."""
+    frame = light * cv2.GaussianBlur(photo, (0, 0), blur) + chance.normal(0, grain, photo.shape)
+    return cv2.imencode(".jpg", np.uint8(frame.clip(0, 255)), [cv2.IMWRITE_JPEG_QUALITY, 75])[1]
+
+
+NIGHTS = {"dusk": (0.4, 1.5, 7), "night": (0.3, 2, 10), "dark night": (0.22, 2.5, 9)}
+# These served to choose how cautious the thresholds are.
 KINDS = [fence, fog, frosted, scarf, rain, faxed]
 KINDS += [interlaced, hand, night_vision, side_light, lost_blocks, painted]
+# These served for nothing.
+KINDS += [smoke, blinds, reflection, zoomed]

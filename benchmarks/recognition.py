@@ -1,8 +1,10 @@
 """False matches by kind of face, and misses beside plain InsightFace.
 
-Usage: recognition.py DATA [rates | kinds [FACES] | misses] [--modules M] [--suppress A,B]
+Usage: recognition.py DATA rates|kinds|misses|relatives [FACES] [--photos DIR] [OPTIONS]
 
-DATA has templates/w600k_mbf/dev.{npy,csv}, crops/ and lfw/. The last line is JSON.
+DATA is what figures/datasets.py wrote. DIR has a folder of photos for each person, as LFW has;
+`kinds` makes night frames of them. For `relatives`, name --modules that were fitted without FIW.
+The last line is JSON.
 """
 
 import argparse
@@ -15,11 +17,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from damage import KINDS
+from damage import KINDS, NIGHTS, night_frame
 
 from aspecd_fr import Gallery, Protector
 from aspecd_fr.faces.engine import Job, load_engine
 from aspecd_fr.protection.protector import score_shifts
+from aspecd_fr.readers.tables import read_table
 from aspecd_fr.templates import unit
 from aspecd_fr.thresholds.rates import lifted
 from aspecd_fr.training.labels import demographic_groups, read_labelled
@@ -52,9 +55,13 @@ def search(protector, people, enrolled, probes):
         return [match.person for match in gallery.search_templates(probes, top=1)]
 
 
+def load(data, part):
+    stem = data / "templates/w600k_mbf" / part
+    return read_labelled(np.load(f"{stem}.npy"), f"{stem}.csv", [])
+
+
 def dev(data):
-    stem = data / "templates/w600k_mbf/dev"
-    faces = read_labelled(np.load(f"{stem}.npy"), f"{stem}.csv", [])
+    faces = load(data, "dev")
     return {source: faces.take(faces.sources == source) for source in np.unique(faces.sources)}
 
 
@@ -71,7 +78,7 @@ def rates(data, protector):
     return results
 
 
-def crowds(data, count):
+def kinds_of_face(data, count, photos):
     """Each kind's raw templates, one a person."""
     with (data / "crops/dev.csv").open() as file:
         rows = list({row["person"]: row for row in csv.DictReader(file)}.values())
@@ -83,19 +90,24 @@ def crowds(data, count):
 
     yield from ((f"aged {age}", embed(crops([age]))) for age in ("0-2", "3-9", "10-19"))
     adults, chance = crops(["20-29", "30-39", "40-49", "50-59"]), np.random.default_rng(0)
-    for name, kind in (("grainy", 900), ("pixelated", 903), ("masked", 910), ("covered", 912)):
+    for name, kind in (("grainy", 902), ("pixelated", 905), ("masked", 912), ("covered", 914)):
         yield name, embed([spoil(face, kind) for face in adults])
     for kind in KINDS:
         yield kind.__name__, embed([np.uint8(kind(face, chance).clip(0, 255)) for face in adults])
+    portraits = [min(folder.iterdir()) for folder in sorted(photos.iterdir())] if photos else []
+    for name, settings in NIGHTS.items() if portraits else ():
+        frames = (night_frame(cv2.imread(str(p)), chance, *settings) for p in portraits[:count])
+        found = load_engine().analyse(Job(frame.tobytes()) for frame in frames)
+        yield name, [own.faces[0].template for own in found if own.faces]
 
 
-def kinds(data, protector, count):
+def kinds(data, protector, count, photos):
     adults = dev(data)["utkface"]
     old = np.quantile(pairs(adults.templates @ adults.templates.T, adults.people)[0], 1 - TRUE_RATE)
     new, results = protector.equivalent_threshold(old), {}
-    print("false matches in 10,000: plain InsightFace; a plain cosine; following the face, from")
+    print("false matches in 10,000: plain InsightFace; a fixed threshold; an adaptive one, from")
     print("raw and from protected templates. Then strangers who are named, in 1,000 searches.")
-    for name, raw in crowds(data, count):
+    for name, raw in kinds_of_face(data, count, photos):
         raw, people = unit(np.array(raw)), np.arange(len(raw))
         protected, half = np.asarray(protector(raw)), len(raw) // 2
         scores = raw @ raw.T - old, protected @ protected.T - new
@@ -109,10 +121,9 @@ def kinds(data, protector, count):
 
 def misses(data, protector):
     """Plain InsightFace gets the threshold that gives it the same false matches on those people."""
-    photos = sorted((data / "lfw/photos").glob("*/*.jpg"))
-    found = zip(photos, load_engine().analyse(map(Job, photos)), strict=True)
-    photos, lfw = zip(*((p, own.faces[0].template) for p, own in found if own.faces), strict=True)
-    lfw, names, results = unit(np.array(lfw)), np.array([p.parent.name for p in photos]), {}
+    public = load(data, "lfw")
+    public = public.take(np.argsort(public.people, kind="stable"))
+    lfw, names, results = public.templates, public.people, {}
     sets = {name: (faces.templates, faces.people) for name, faces in dev(data).items()}
     for name, (raw, people) in (sets | {"lfw": (lfw, names)}).items():
         strangers, genuine = pairs(margins(protector, raw), people)
@@ -137,14 +148,37 @@ def misses(data, protector):
     return results
 
 
+def relatives(data, protector):
+    """How often relatives in FIW match. Raw templates get as many false matches among others."""
+    faces = load(data, "more")
+    table = read_table(data / "templates/w600k_mbf/more.csv", ["family"])
+    families = np.array(table.columns["family"])[faces.sources == "fiw"]
+    faces = faces.take(faces.sources == "fiw")
+    family, gender, person = (
+        (numbers := np.unique(column, return_inverse=True)[1])[:, None] == numbers
+        for column in (families, faces.labels["gender"], faces.people)
+    )
+    protected, raw = margins(protector, faces.templates), faces.templates @ faces.templates.T
+    rate = np.mean(protected[~family] >= 0)
+    raw -= np.quantile(raw[~family], 1 - rate)
+    kin = {"one gender": family & ~person & gender, "other": family & ~person & ~gender}
+    return {"unrelated": rate} | {
+        name: {"protected": np.mean(protected[own] >= 0), "raw": np.mean(raw[own] >= 0)}
+        for name, own in kin.items()
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
-    parser.add_argument("part", choices=["rates", "kinds", "misses"])
+    parser.add_argument("part", choices=["rates", "kinds", "misses", "relatives"])
     parser.add_argument("faces", nargs="?", type=int, default=600)
     parser.add_argument("--modules")
     parser.add_argument("--suppress")
+    parser.add_argument("--privacy")
+    parser.add_argument("--photos", type=Path)
     args = parser.parse_args()
-    own = Protector(args.suppress, modules=args.modules)
-    measure = {"rates": rates, "kinds": partial(kinds, count=args.faces), "misses": misses}
+    own = Protector(args.suppress, modules=args.modules, privacy=args.privacy)
+    measure = {"rates": rates, "misses": misses, "relatives": relatives}
+    measure["kinds"] = partial(kinds, count=args.faces, photos=args.photos)
     print(json.dumps(measure[args.part](args.data, own), default=float))

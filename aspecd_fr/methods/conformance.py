@@ -3,7 +3,7 @@
 import numpy as np
 import safetensors.numpy
 
-from aspecd_fr.methods.contract import FitOptions, LabelledTemplates, Method, Tightening
+from aspecd_fr.methods.contract import FitOptions, LabelledTemplates, Method, Nested, Tightening
 from aspecd_fr.methods.registry import find_method
 from aspecd_fr.templates import Matrix, unit
 
@@ -11,7 +11,17 @@ _READABLE = 0.9
 
 
 def check_method(method: str | type[Method]) -> None:
-    """Fit a method, by name or class, to made-up faces. Raises `AssertionError` at a fault."""
+    """Fit a protection method to made-up faces, and check that it keeps the plugin contract.
+
+    Args:
+        method: The name of an installed method, or its class.
+
+    Raises:
+        AssertionError: The method breaks a rule, which the message names.
+
+    Example:
+        >>> aspecd_fr.check_method("transport")
+    """
 
     def fresh() -> Method:
         return find_method(method) if isinstance(method, str) else method()
@@ -49,6 +59,13 @@ def check_method(method: str | type[Method]) -> None:
         "an attribute that lies in the classes' means must become harder to read",
     )
 
+    if isinstance(module, Nested):
+        strong = module.at_privacy("strong")
+        _require(
+            isinstance(strong, Nested)
+            and _same(strong.truncate(unit(output)), strong(probes.templates), 0.999),
+            "truncating to a stronger level must come close to protecting afresh",
+        )
     if isinstance(module, Tightening):
         both = first.fit(faces, ["gender", "glasses"], FitOptions())
         _require(

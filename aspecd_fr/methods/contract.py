@@ -15,13 +15,30 @@ Posteriors = dict[str, Matrix]  # by attribute: how likely each class is, a row 
 
 @dataclass(frozen=True, eq=False)
 class LabelledTemplates:
-    """Raw templates of unit length, with a label a row for each attribute. Blank is unknown."""
+    """The faces that a method is fitted to. Every array has one entry for each template.
+
+    Attributes:
+        templates: Raw templates of unit length, one a row.
+        people: The id of each row's person.
+        labels: For each attribute, each row's class. A blank one is unknown.
+        sources: The data set or folder that each row is from.
+        damage: How each row's photo was spoilt on purpose, or blank. A spoilt row has no labels.
+
+    Example:
+        >>> faces = aspecd_fr.LabelledTemplates(
+        ...     templates=np.eye(3, 512, dtype=np.float32),
+        ...     people=np.array(["a", "a", "b"]),
+        ...     labels={"gender": np.array(["female", "female", ""])},
+        ...     sources=np.array(["staff"] * 3),
+        ... )
+        >>> len(faces), faces.size, faces.labelled("gender")[1].tolist()
+        (3, 2, [0, 0])
+    """
 
     templates: Matrix
     people: Array
     labels: Mapping[str, Array]
-    sources: Array  # the population that each row is from
-    # How each row's photo was spoilt on purpose; such a row has no labels. Blank for most.
+    sources: Array
     damage: Array = field(default_factory=lambda: np.array([""]))
 
     def __post_init__(self) -> None:
@@ -36,12 +53,14 @@ class LabelledTemplates:
         return len(np.unique(self.people))
 
     def take(self, rows: Array) -> "LabelledTemplates":
+        """Only these `rows`, which are given by number or as a mask."""
         labels = {name: column[rows] for name, column in self.labels.items()}
         return LabelledTemplates(
             self.templates[rows], self.people[rows], labels, self.sources[rows], self.damage[rows]
         )
 
     def undamaged(self) -> "LabelledTemplates":
+        """Only the rows whose photos were not spoilt."""
         return self.take(self.damage == "")
 
     def thinned(self, total: int = 60_000) -> "LabelledTemplates":
@@ -58,7 +77,7 @@ class LabelledTemplates:
         return np.asarray(np.char.add(kinds, self.labels.get("age", "")))
 
     def fingerprint(self, count: int | None = 8192) -> tuple[int, ...]:
-        """Checksums of some rows, by which an audit notices the photos of a fit.
+        """Checksums of `count` rows or all, by which an audit notices the photos of a fit.
 
         Each is of 32 signs only, so that most survive embedding the photo on another machine.
         """
@@ -74,10 +93,24 @@ class LabelledTemplates:
 
 @dataclass(frozen=True)
 class FitOptions:
+    """What a method's `fit` is told beside the faces.
+
+    Attributes:
+        seed: For anything random. The same seed must give the same module.
+        device: "cpu" or "cuda".
+        strength: The method's one dial. A higher one hides more, and misses more genuine pairs.
+        previous: A module of an earlier version of the method, which the new one replaces. The
+            method may ignore it, or keep its own templates comparable with that module's.
+
+    Example:
+        >>> aspecd_fr.FitOptions(strength=2).strength
+        2
+    """
+
     seed: int = 0
-    device: str = "cpu"  # or "cuda"
-    strength: float = 1.0  # a method's one dial: more hides more, and costs more
-    previous: "Module | None" = None  # a module that these replace, and may stay comparable with
+    device: str = "cpu"
+    strength: float = 1.0
+    previous: "Module | None" = None
 
 
 class Module(Protocol):
@@ -123,7 +156,7 @@ class Classifying(Protocol):
     classes: dict[str, tuple[str, ...]]
 
     def guessing(self, templates: Matrix) -> tuple[Matrix, Posteriors]:
-        """The protected rows, and what their raw ones seem to be."""
+        """The protected rows, and for each attribute the probability of each class."""
 
 
 class Method(Protocol):

@@ -75,8 +75,8 @@ def balance(
     counts = np.bincount(people).astype(np.float32)[:, None]
     if len(counts) < FEWEST_PEOPLE:
         return templates, 0
-    means, guesses = (sum_by(values, people) / counts for values in (templates, posteriors))
-    shifted = templates + shifts(modules, means, guesses, set(profiles), noise)[people]
+    means, classes = (sum_by(values, people) / counts for values in (templates, posteriors))
+    shifted = templates + shifts(modules, means, classes, set(profiles), noise)[people]
     for profile in set(profiles):
         rows = np.array([own == profile for own in profiles])
         shifted[rows] = settled(modules, shifted[rows], profile)
@@ -85,7 +85,7 @@ def balance(
 
 def identity_span(modules: ModuleSet) -> Matrix:
     """Where stored templates hold the identity, as orthonormal rows."""
-    return modules.rotated(_guessing(modules).shared_span)
+    return modules.rotated(_classifier(modules).shared_span)
 
 
 def shifts(
@@ -96,7 +96,7 @@ def shifts(
     noise: Generator | None = None,
 ) -> Matrix:
     """How far to move each person's templates, given the mean of those and of their posteriors."""
-    module, span = _guessing(modules), identity_span(modules)
+    module, span = _classifier(modules), identity_span(modules)
     ends = np.cumsum([len(classes) for classes in module.classes.values()])[:-1]
     named: Posteriors = dict(zip(module.classes, np.split(posteriors, ends, axis=1), strict=True))
     contrasts, weights = _contrasts(named, {name for profile in profiles for name in profile})
@@ -123,7 +123,7 @@ def settled(modules: ModuleSet, shifted: Matrix, profile: Profile) -> Matrix:
     return unit(shifted)
 
 
-def _guessing(modules: ModuleSet) -> Classifying:
+def _classifier(modules: ModuleSet) -> Classifying:
     module = modules.module(modules.strictest)
     assert isinstance(module, Classifying)
     return module

@@ -1,4 +1,4 @@
-"""How much a face crowds together with strangers' faces of its kind.
+"""The quality model: how high a face scores against strangers' faces of its kind.
 
 Poor faces, covered ones and young children's score high against one another. A face's *score shift*
 is the share of the way from an ordinary threshold up to 1 that its own threshold has to go.
@@ -12,7 +12,7 @@ from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.templates import Array, Matrix
 
 BANDS = 16
-UNJUDGEABLE = 0.9  # a face that crowds more could match nothing but its own photo
+UNJUDGEABLE = 0.9  # a face with a larger shift could match nothing but its own photo
 TOO_POOR = "the face is too poor to tell from other people's"
 
 

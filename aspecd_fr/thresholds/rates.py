@@ -65,7 +65,7 @@ class Rates:
 
 
 def lifted(threshold: float, score_shift: float) -> float:
-    """An ordinary threshold, for a face that crowds."""
+    """The threshold for a face with this score shift, given that for an ordinary face."""
     return threshold + (1 - threshold) * score_shift
 
 

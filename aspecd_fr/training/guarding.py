@@ -10,7 +10,7 @@ from aspecd_fr.protection.guards import Guards, RawShape
 from aspecd_fr.templates import Array, Matrix, unit
 from aspecd_fr.thresholds.fitting import fit_quality_model, needed_score_shifts
 
-_PROTECTED_CAUTION = 1.2  # a protected template tells less of its face than a raw one does
+_PROTECTED_CAUTION = 1.3  # a protected template tells less of its face than a raw one does
 _FEW_ROWS, _MOST_REPEATS = 3000, 6  # a small population, such as babies, is learned from repeatedly
 _SIGNATURE, _LEAST_SIGNATURE = 32, 8
 

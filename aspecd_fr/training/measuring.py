@@ -14,7 +14,7 @@ from aspecd_fr.protection.module_set import FittedProfile, Level
 from aspecd_fr.templates import Array, Matrix, unit
 from aspecd_fr.thresholds.impostors import crowd_counts, exceeded, impostor_curve, score_counts
 from aspecd_fr.thresholds.quality import QualityModel
-from aspecd_fr.thresholds.rates import MISS_RATES, Curve, Rates
+from aspecd_fr.thresholds.rates import MISS_RATES, RATES, Curve, Rates
 from aspecd_fr.training.guarding import fit_guards, varying_axes
 from aspecd_fr.training.labels import demographic_groups
 
@@ -22,6 +22,7 @@ _MOST_IN_CROWD = 60_000
 _FEWEST_PAIRS, _FEWEST_GENUINE = 500, 50
 # People in all, and the most from one population. Fewer do where each has many photos.
 _ALL_ASIDE, _PEOPLE_ASIDE, _FEWEST_ASIDE = 7000, 1200, 24
+_MARGIN = 1.4  # a few thousand people measure a rate only roughly, so thresholds aim this far lower
 _ORDINARY = 0.04  # a face with a larger score shift gets a threshold of its own
 
 
@@ -106,11 +107,15 @@ def _measure_rates(
     mildest = Curve(tuple(np.min([curve.scores for curve in everyone], axis=0).tolist()))
     return Rates(
         impostors=worst if protect else mildest,
-        alike=reduce(Curve.at_least, within, worst),
+        alike=_with_margin(reduce(Curve.at_least, within, worst)),
         genuine=tuple(np.min(genuine, axis=0).round(4).tolist()) if genuine else (),
         easiest=tuple(np.max(genuine, axis=0).round(4).tolist()) if genuine else (),
         people=len(np.unique(aside.people)),
     )
+
+
+def _with_margin(curve: Curve) -> Curve:
+    return Curve(tuple(round(curve.threshold(rate / _MARGIN), 4) for rate in RATES))
 
 
 def _ordinary(faces: LabelledTemplates, quality: QualityModel) -> LabelledTemplates:

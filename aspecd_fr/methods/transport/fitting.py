@@ -27,7 +27,7 @@ from aspecd_fr.templates import Array, Matrix, unit
 # The faintest components differ most between data sets, and add little to recognition.
 _VARIANCE, _SHORT_VARIANCE = 0.95, 0.99  # the second counts up to `_SHORT` components
 _SHORT, _FEWEST_COMPONENTS = 72, 32
-_STANDARD_SHARE = 0.52  # of the components
+_STANDARD_SHARE = 0.513  # of the components
 _FEWEST_KEPT = 44  # a short template, such as dlib's, cannot spare half of its directions
 _LIGHT, _STRONG = 1.66, 0.735  # times the standard length
 _LEAST_BLOCK = 8

@@ -102,10 +102,13 @@ class NestedModule(TransportModule):
         return self.tighten(truncated, self)
 
     def made(self, templates: Matrix) -> Array:
-        """False for the templates of any other level."""
+        """False for the templates of any other level, and of the modules that these replaced."""
         weaker = _largest(templates, self._dropped[:_SAMPLED]) > _COARSE_ROUNDING
         stronger = _largest(templates, self.shared_span[-_SAMPLED:]) < _COARSE_ROUNDING
-        return np.asarray(super().made(templates) & ~weaker & ~stronger)
+        made, offset = super().made(templates) & ~weaker & ~stronger, self.core.offset
+        return np.asarray(
+            made if offset is None else made & (templates @ offset > offset @ offset / 2)
+        )
 
 
 def _largest(templates: Matrix, directions: Array) -> Array:
