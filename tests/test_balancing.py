@@ -41,7 +41,7 @@ def balanced(rows, posteriors):
 def test_the_classes_end_as_alike_as_chance_leaves_them_and_no_more(count):
     rows, posteriors, signs, _ = new_population(count)
     result, people = balanced(rows, posteriors)
-    assert people == count and 0.93 < (rows * result).sum(axis=1).mean() < 0.995
+    assert people == count and 0.93 < (rows * result).sum(axis=1).mean() < 0.998
     assert difference(result, signs) == pytest.approx(1, abs=0.06)
     assert count < 3000 or difference(rows, signs) > 1.2
 

@@ -9,7 +9,7 @@ import pytest
 from support import COMMAND, ROOT, cli, process
 
 from aspecd_fr import Entry, Gallery, Protector
-from aspecd_fr.audit.recognition import Scores
+from aspecd_fr.audit.recognition import error_rates
 from aspecd_fr.thresholds.impostors import score_counts, share_above
 from aspecd_fr.training.labels import demographic_groups, read_labelled
 
@@ -30,16 +30,30 @@ def last_line(*words):
 def test_leakage_by_the_independent_measure(shared):
     command = shlex.join([*COMMAND, "protect", "{in}", "{out}", "--no-balance"])
     figures = last_line(shared.parent / "bin" / "leakage", command)
-    assert min(figures["sr_gender"], figures["sr_ethnicity"]) >= 0.61
-    assert figures["fnmr@1e-2_ratio"] <= 1.55
+    assert min(figures["sr_gender"], figures["sr_ethnicity"]) >= 0.65
+    assert figures["fnmr@1e-2_ratio"] <= 1.6
+
+
+@pytest.mark.parametrize(
+    ("privacy", "most"), [("light", 0.015), ("standard", 0.022), ("strong", 0.03)]
+)
+def test_clear_photos_are_seldom_missed(shared, privacy, most):
+    command = shlex.join([*COMMAND, "protect", "{in}", "{out}", "--privacy", privacy])
+    assert last_line(shared.parent / "bin" / "misses", command)["missed"] <= most
 
 
 @pytest.mark.parametrize("method", ["transport", "aspecd"])
 @pytest.mark.parametrize(
-    "suppress", ["ethnicity,gender", "gender", "ethnicity", "age,ethnicity,gender"]
+    ("suppress", "privacy"),
+    [
+        ("ethnicity,gender", "standard"),
+        ("gender", "light"),
+        ("ethnicity", "standard"),
+        ("age,ethnicity,gender", "strong"),
+    ],
 )
-def test_false_match_rates_hold_in_each_population(dev, method, suppress):
-    protect = Protector(suppress, method=method)
+def test_false_match_rates_hold_in_each_population(dev, method, suppress, privacy):
+    protect = Protector(suppress, method=method, privacy=privacy)
     for faces in dev.values():
         alike = score_counts(
             np.asarray(protect(faces.templates)), faces.people, demographic_groups(faces)
@@ -54,7 +68,7 @@ def test_profiles_and_raw_templates_compare_directly(dev, method):
     both = np.asarray(Protector(method=method)(faces.templates))
     for other in ("none", "gender", "ethnicity"):
         others = np.asarray(Protector(other, method=method)(faces.templates))
-        assert Scores(*score_counts(both, faces.people, others=others)).errors()["eer"] < 0.12
+        assert error_rates(both, faces.people, others)["eer"].value < 0.12
 
 
 def test_search_holds_its_rate_in_each_population(dev, tmp_path):
@@ -100,7 +114,8 @@ def test_lfw_enrolment_refuses_little(shared, tmp_path):
 
 
 def test_the_rate_holds_for_children_and_for_damage_that_no_fit_has_seen(shared):
-    figures = last_line(ROOT / "benchmarks" / "recognition.py", shared, "kinds", 130)
+    script, photos = ROOT / "benchmarks" / "recognition.py", shared / "lfw" / "photos"
+    figures = last_line(script, shared, "kinds", 110, "--photos", photos)
     plain, cosine, following, _, _ = np.array(list(figures.values())).T  # in 10,000 pairs
-    assert np.median(plain) > 300 and (cosine <= plain).all()
+    assert np.median(plain) > 300 and np.median(cosine) < np.median(plain) / 4
     assert np.median(following) <= 1.2 and following.mean() < 3

@@ -79,6 +79,6 @@ def test_reenrolling_keeps_photos_that_passed_before(people, tmp_path, monkeypat
         Gallery(tmp_path / "new") as new,
     ):
         old.enroll_many(entries)
-        monkeypatch.setattr("aspecd_fr.gallery.drafts.least_score", lambda *_: 0.999)
+        monkeypatch.setattr("aspecd_fr.gallery.fusion.least_score", lambda *_: 0.999)
         results = new.reenroll(old, [*entries, Entry("a", people / "p1" / "a.jpg")])
     assert [result.status for result in results] == ["enrolled", "enrolled", "skipped"]

@@ -18,7 +18,7 @@ class PFRNet(AffineMethod):
             raise InputError(
                 "pfrnet suppresses one attribute of two classes; try --suppress gender"
             )
-        require_extra("train", "torch")
+        require_extra("aspecd", "torch")
         from aspecd_fr.methods.aspecd.fitting import fit_autoencoder
 
         arrays = fit_autoencoder(templates, classes, options, identity_share=496 / 512)
