@@ -1,15 +1,22 @@
 """Whether the native libraries work here, and what to do if one does not."""
 
 import ctypes
+import os
 import re
 import subprocess
 import sys
+import weakref
 from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 NO_GPU = "no NVIDIA GPU is available to this process"
 
 _MISSING = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
 _FOR_OPENCV_WINDOWS = ("libGL", "libglib", "libgthread", "libxcb", "libX", "libSM", "libICE")
+
+_parents_own: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def load_failure(error: Exception) -> tuple[str, str]:
@@ -50,3 +57,21 @@ def cuda_starts() -> bool:
     """
     driver = cuda_driver()
     return driver is not None and bool(driver.cuInit(0) == 0)
+
+
+def not_freed_in_forks(value: T) -> T:
+    """Mark an object that holds GPU memory or native threads, and return it.
+
+    A forked child has neither, and would abort if it freed the object, even while it exits.
+    """
+    _parents_own.add(value)
+    return value
+
+
+def _keep_for_ever() -> None:
+    for value in _parents_own:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_for_ever)

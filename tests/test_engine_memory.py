@@ -1,12 +1,12 @@
 """Running out of memory, and sharing a large model's weights."""
 
-import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx.parser
 import pytest
+from support import process
 
 from aspecd_fr.faces import openvino_session
 from aspecd_fr.faces.engine import Engine, Job
@@ -53,8 +53,7 @@ def test_a_model_that_does_not_fit_is_not_called_damaged(pack, monkeypatch):
         open_session(pack / "w600k_mbf.onnx", "onnxruntime")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_a_large_model_is_compiled_once_for_all_threads_and_works_after_a_fork(pack, monkeypatch):
+def test_a_large_model_is_compiled_once_for_all_threads(pack, monkeypatch):
     pytest.importorskip("openvino")
     crops = np.random.default_rng(0).random((8, 1, 3, 112, 112), np.float32)
 
@@ -68,9 +67,24 @@ def test_a_large_model_is_compiled_once_for_all_threads_and_works_after_a_fork(p
     compile_it, compiled = session._compiled, []
     session._compiled = lambda *args: compiled.append(args) or compile_it(*args)
     assert np.array_equal(templates(session), expected) and len(compiled) == 1
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(templates(session), expected), daemon=True
-    )
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
+
+
+FORKING = """
+import os, sys
+from aspecd_fr.faces import engine, openvino_session
+openvino_session.LARGE_MODEL_BYTES = 10_000_000
+def count_faces():
+    print(len(next(engine.load_engine(device="cpu").analyse([engine.Job(sys.argv[1])])).faces))
+count_faces()
+sys.stdout.flush()
+print(os.wait()[1]) if os.fork() else count_faces()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_uses_a_large_model_and_exits_cleanly(portrait):
+    assert process(sys.executable, "-c", FORKING, portrait, timeout=60).out.split() == [
+        "1",
+        "1",
+        "0",
+    ]

@@ -53,8 +53,6 @@ def card(monkeypatch):
             assert size < 1 << 30
 
     class Flat:
-        thisown = True
-
         def __init__(self, resources, length, config):
             self.resources, self.index = resources, faiss.IndexFlatIP(length)
 
@@ -73,7 +71,7 @@ def card(monkeypatch):
             return found
 
         def __del__(self):
-            if os.getpid() != card.pid and self.thisown:
+            if os.getpid() != card.pid:
                 os._exit(134)
             card.values -= self.index.ntotal * self.index.d
 

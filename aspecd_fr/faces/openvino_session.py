@@ -20,6 +20,7 @@ from aspecd_fr.batching import inference_threads
 from aspecd_fr.errors import InputError
 from aspecd_fr.faces.grouped_convolution import split_channel_pairs
 from aspecd_fr.files import home, private_file
+from aspecd_fr.libraries import not_freed_in_forks
 from aspecd_fr.packs import file_digest
 from aspecd_fr.templates import Array
 
@@ -52,7 +53,7 @@ def _openvino() -> Any:
 
 @cache
 def _core() -> Any:
-    return _openvino().Core()
+    return not_freed_in_forks(_openvino().Core())
 
 
 class _Requests:
@@ -88,9 +89,8 @@ class OpenVinoSession:
         (blob,) = feed.values()
         free = len(self._outputs) > 1 and not isinstance(self._inputs[0].shape[2], int)
         shape = _ANY_SIZE if free and not _is_small_square(blob) else blob.shape
-        own = self._processes.get(pid := os.getpid()) or self._processes.setdefault(
-            pid, _Requests()
-        )
+        pid = os.getpid()
+        own = self._processes.get(pid) or self._processes.setdefault(pid, _Requests())
         with own.callers:
             idle = own.idle.setdefault(shape, [])
             try:
@@ -107,7 +107,7 @@ class OpenVinoSession:
             return self._compiled(shape, 1).create_infer_request()
         with own.compiling:
             if shape not in own.shared:
-                own.shared[shape] = self._compiled(shape, inference_threads())
+                own.shared[shape] = not_freed_in_forks(self._compiled(shape, inference_threads()))
         return own.shared[shape].create_infer_request()
 
     def _compiled(self, shape: tuple[int, ...], streams: int) -> Any:

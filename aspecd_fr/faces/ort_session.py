@@ -35,7 +35,7 @@ def ort_session(model: Path | bytes, on_gpu: bool = False) -> Any:
     session = onnxruntime.InferenceSession(model, options, providers=[provider], enable_fallback=0)
     if on_gpu and _CUDA not in session.get_providers():
         raise RuntimeError("ONNX Runtime could not load its CUDA libraries")
-    return session
+    return libraries.not_freed_in_forks(session) if on_gpu else session
 
 
 class CudaSession:

@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -36,10 +35,9 @@ class Gpu:
 
     def __init__(self, faiss: Any, allowance: int) -> None:
         self._faiss, self._allowance, self._pid = faiss, allowance, os.getpid()
-        self._resources = faiss.StandardGpuResources()
+        self._resources = libraries.not_freed_in_forks(faiss.StandardGpuResources())
         self._resources.setTempMemory(_SCRATCH_BYTES)
         self._lock = threading.RLock()
-        weakref.finalize(self, _release, [self._resources], self._pid)
 
     @property
     def inherited(self) -> bool:
@@ -56,6 +54,7 @@ class Gpu:
                 return None
             try:
                 held = [self._faiss.GpuIndexFlatIP(self._resources, codes["fine"].shape[1], config)]
+                libraries.not_freed_in_forks(held[0])
                 held[0].add(codes["fine"].astype(np.float32) * codes["step"][:, None])
             except RuntimeError:  # how FAISS reports that the GPU's memory is full
                 return None
@@ -70,14 +69,10 @@ class Gpu:
         return scan
 
     def _free(self, held: list[Any], size: int) -> None:
-        with nullcontext() if self.inherited else self._lock:  # freeing uses the resources too
-            _release(held, self._pid)
-            self._allowance += size
-
-
-def _release(held: list[Any], owner: int) -> None:
-    """Freeing its parent's GPU memory would abort a forked child, so there it is let be."""
-    held.pop().thisown = owner == os.getpid()
+        if not self.inherited:
+            with self._lock:  # freeing an index uses the resources too
+                held.clear()
+                self._allowance += size
 
 
 def find_gpu(device: str) -> Gpu | None:
