@@ -23,6 +23,7 @@ from aspecd_fr.audit.population import sample
 from aspecd_fr.audit.recognition import error_rates
 from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.protection.reference import FIGURES
+from aspecd_fr.templates import unit
 
 FITTED = "fairface", "utkface", "bfw"
 BATCHES = 300, 1500  # the first 1,500 people are enrolled, in batches of each size
@@ -115,6 +116,24 @@ def print_costs(data, modules, missed):
     print_table("The cost in recognition", header, rows)
 
 
+def print_fusion(data, modules):
+    """Five photos of each of BFW's people are enrolled, and the others are probes."""
+    people = population(data, "bfw")
+    templates, photo = np.asarray(protector(modules, "all")(people.raw)), people.photo_numbers
+    five = templates[people.firsts[:, None] + np.arange(5)]
+    mated = people.people[photo >= 5, None] == np.arange(people.size)
+    ways = {
+        "one photo": five[:, :1],
+        "five, fused": unit(five.sum(1))[:, None],
+        "five, kept apart": five,
+    }
+    rows = []
+    for title, stored in ways.items():
+        scores = (stored @ templates[photo >= 5].T).max(axis=1).T
+        rows.append([title, f"{np.mean(scores[mated] < np.quantile(scores[~mated], 0.999)):.1%}"])
+    print_table("Several photos of a person", ["stored", "missed at 1 in 1,000"], rows)
+
+
 def print_profiles(data, modules, raw):
     people, names = population(data, "fairface"), [*ATTRIBUTES, "age"]
     compared = {f"`{own}`": protector(modules, "all", suppress=own) for own in PROFILES}
@@ -192,6 +211,7 @@ def main(data, modules, write_reference):
     if write_reference:
         figures = {"recogniser": "w600k_mbf", "method": "transport", "levels": levels}
         FIGURES.write_text(json.dumps(figures, indent=1) + "\n")
+    print_fusion(data, modules)
     print_profiles(data, modules, alone["fairface"]["raw"][0])
 
 
