@@ -1,4 +1,4 @@
-"""What modules know beside how to protect: whose templates they get, and how poor a face is."""
+"""What modules hold for checking templates: which recogniser made one, and how poor it is."""
 
 from dataclasses import dataclass, field
 
@@ -23,11 +23,11 @@ class RawShape:
 
 @dataclass(frozen=True)
 class Guards:
-    """Each may be missing from modules of format 1."""
+    """Each may be missing from modules of format 1. The fields name the stored arrays."""
 
     shape: RawShape | None = None
-    raw_gauge: QualityModel | None = None
-    protected_gauge: QualityModel | None = None
+    raw_gauge: QualityModel | None = None  # reads a raw template
+    protected_gauge: QualityModel | None = None  # reads a protected one, without its key
     signature: Array | None = (
         None  # (d, up to 32): directions that faces use, and no profile's output
     )

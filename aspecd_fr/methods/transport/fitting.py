@@ -28,7 +28,7 @@ from aspecd_fr.templates import Array, Matrix, unit
 _VARIANCE, _SHORT_VARIANCE = 0.95, 0.99  # the second counts up to `_SHORT` components
 _SHORT, _FEWEST_COMPONENTS = 72, 32
 _STANDARD_SHARE = 0.513  # of the components
-_FEWEST_KEPT = 44  # a short template, such as dlib's, cannot spare half of its directions
+_FEWEST_KEPT = 40  # a short template, such as dlib's, cannot spare half of its directions
 _LIGHT, _STRONG = 1.66, 0.735  # times the standard length
 _LEAST_BLOCK = 8
 _FLOOR = 0.95  # of an even share, which the largest one always reaches
