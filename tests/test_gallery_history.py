@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from gallery_model import NEVER, Model
 from gallery_support import empty
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -223,10 +223,10 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
             self.model.reenrol(manifest)
             assert_holds(self.moved, self.model.moved)
 
-        @rule(seed=st.integers(0, 10**6))
-        def have_a_busy_day(self, seed):
+        @rule(day=st.integers(0, 10**6))
+        def have_a_busy_day(self, day):
             """Hypothesis favours few rules and small values, and the hard cases need many."""
-            generator = random.Random(seed)
+            generator = random.Random(day)
             pick, coin = generator.choice, lambda: generator.random() < 0.3
 
             def photos():
@@ -258,6 +258,7 @@ def test_against_the_model(new_place, tmp_path, toy_modules, monkeypatch):
             assert_holds(self.gallery, self.model.records)
 
     # An example has about 60 steps. Shrinking one that fails would take many minutes.
+    seed(os.environ.get("ASPECD_FR_TEST_SEED", "0"))(Site)
     examples = {"max_examples": STEPS // 55 or 6, "phases": [Phase.generate]}
     run_state_machine_as_test(Site, settings=settings(stateful_step_count=50, **examples))
     print(taken["steps"], "steps")

@@ -101,6 +101,7 @@ def _catch_up(
     with new.register.writing():
         history.log.take_in(old.history.log)
         changes: list[Change] = []
+        erased: set[str] = set()
         holders: dict[str, tuple[bytes, ...]] = {}  # of the names that stay as they are
         for page in new.register.pages():
             # A tombstone of format 2 is a mistake if both galleries still list the person.
@@ -115,8 +116,9 @@ def _catch_up(
                 if verdict.fate == "current":
                     now = history.brought_up_to_date(record, verdict.identity)
                     now = _as_listed(now, listed, former)
-                elif verdict.fate == "forgotten" and verdict.doubt:
-                    history.forget([verdict.identity])
+                elif verdict.fate == "forgotten":
+                    erased.add(record.name)
+                    history.forget([verdict.identity] if verdict.doubt else [])
                 if now is not record:
                     changes.append((record, now))
                 else:
@@ -132,7 +134,7 @@ def _catch_up(
                 holders[now.name] = now.uids
                 names |= dict.fromkeys(now.uids, now.name)
         new.register.write(changes)
-        history.settle([Identity.of(record) for record, _ in changes if record], names)
+        history.settle([Identity.of(r) for r, _ in changes if r and r.name not in erased], names)
 
         # Someone who was enrolled in each gallery separately may be the same person.
         for who in set(listed.values()):

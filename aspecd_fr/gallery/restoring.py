@@ -222,10 +222,8 @@ class _Restored:
             for who in dict.fromkeys(self._listed.values())
             if any(names.get(uid) != who.name for uid in who.uids)
         ]
-        waiting = {
-            uid: v.identity.name for v in absent for uid in v.identity.uids if v.fate != "forgotten"
-        }
-        history.settle([*moved, *(v.identity for v in absent)], waiting | names)
+        waiting = [verdict.identity for verdict in absent if verdict.fate != "forgotten"]
+        history.settle(moved + waiting, {u: who.name for who in waiting for u in who.uids} | names)
         for name, record in self._register.find(namesakes).items():
             if names.keys().isdisjoint(namesakes[name].uids):
                 history.link(record, namesakes[name])
