@@ -33,6 +33,7 @@ class Model:
     forgotten: set = field(default_factory=set)
     retired_names: set = field(default_factory=set)  # that someone was erased from, or has left
     left: set = field(default_factory=set)  # a name, and someone who went on under another
+    merged: set = field(default_factory=set)  # people who have ever shared a record
     waiting: dict = field(default_factory=dict)  # by name: people whom a restore left no record
     moved: dict = field(default_factory=dict)  # the records of the gallery that is re-enrolled
     moved_suppress: dict = field(default_factory=dict)  # what only that gallery has tightened
@@ -202,6 +203,7 @@ class Model:
 
     def put(self, name, record, old=None):
         self.records[name] = record
+        self.merged |= set(record.people) if len(record.people) > 1 else set()
         if not old or (old.suppress, old.expires, old.replaced_at) != (
             record.suppress,
             record.expires,
