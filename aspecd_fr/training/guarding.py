@@ -12,7 +12,9 @@ from aspecd_fr.thresholds.fitting import fit_quality_model, needed_score_shifts
 
 _PROTECTED_CAUTION = 1.3  # a protected template tells less of its face than a raw one does
 _FEW_ROWS, _MOST_REPEATS = 3000, 6  # a small population, such as babies, is learned from repeatedly
-_SIGNATURE, _LEAST_SIGNATURE = 32, 8
+# For each width of a signature, the root mean square that every raw template must have in it. Each
+# lies well above the limit under which `signatures` takes a template for a protected one.
+_LEAST_RAW = {32: 0.014, 8: 0.0025}
 
 
 def fit_guards(
@@ -63,11 +65,14 @@ def _raw_shape(templates: Matrix) -> RawShape:
 
 
 def _signature(raw: Matrix, protected: Sequence[Matrix]) -> Array | None:
-    """None for a method whose output fills the space."""
+    """None if the protected templates leave too few directions empty that raw ones use."""
     sample = np.vstack([rows[:: 1 + len(rows) // 10_000] for rows in protected], dtype=float)
     variances, axes = principal_axes(sample.T @ sample / len(sample))
     empty = axes[:, variances < 1e-11]
     outside = raw[:: 1 + len(raw) // 4096] @ empty
-    if empty.shape[1] < _LEAST_SIGNATURE or outside.std(axis=0).max() < 0.01:
-        return None
-    return np.asarray(empty @ principal_axes(outside.T @ outside)[1][:, :_SIGNATURE], np.float32)
+    loudest = np.asarray(empty @ principal_axes(outside.T @ outside)[1], np.float32)
+    for width, least in _LEAST_RAW.items():
+        signature = loudest[:, :width]
+        if width <= empty.shape[1] and np.square(raw @ signature).mean(axis=1).min() > least**2:
+            return signature
+    return None
