@@ -41,7 +41,7 @@ def people_of(source):
 def auc(protect, known, targets):
     members = [np.eye(2, dtype=np.float32)[own.labelled("gender")[1]] for own in (known, targets)]
     seen, hidden = (unit(protect(own.templates)) for own in (known, targets))
-    scores = trained_attacks(seen, {"gender": members[0]}, hidden, protect)["gender"].values()
+    scores = trained_attacks(seen, {"gender": members[0]}, hidden, protect).values()
     return max(0.5 + abs(macro_auc(members[1], own) - 0.5) for own in scores)
 
 
