@@ -129,6 +129,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     cli(*words, "--method", "aspecd").refused('pip install ".[aspecd]"')
     cli(*words).refused("too few people")  # the default method needs neither package
     cli("train", "--dataset", tmp_path).refused('pip install ".[train]"')
+    monkeypatch.undo()  # importing SciPy trips over a torch that is None
+    monkeypatch.setitem(sys.modules, "jinja2", None)
     cli("audit", raw, "--out", tmp_path).refused('pip install ".[audit]"')
 
 
