@@ -115,7 +115,7 @@ def test_rounded_templates_are_recognised_or_refused(suppress, privacy):
         for row in coarse[:20]:
             with contextlib.suppress(InputError):
                 assert np.allclose(protector(row), unit(row), atol=0.01)
-    with pytest.raises(InputError, match="already protected"):
+    with pytest.raises(InputError, match="already protected|three decimals"):
         protector(rows.round(2))
 
 
@@ -136,6 +136,14 @@ def test_what_an_earlier_release_protected_is_never_protected_again(method):
                     Protector(method=method)(row)
             with pytest.raises(InputError):
                 Protector(method=method).check(rows)
+
+
+@pytest.mark.parametrize("privacy", ["light", "standard", "strong"])
+def test_no_shipped_method_protects_anothers_templates_again(privacy):
+    for maker, taker in (("aspecd", "transport"), ("transport", "aspecd")):
+        row = np.array(Protector(method=maker, privacy=privacy)(RAW[0])).round(3)
+        with pytest.raises(InputError, match=f"already protected.*{maker}"):
+            Protector(method=taker)(row)
 
 
 def test_nothing_is_balanced_unless_it_is_asked_for():

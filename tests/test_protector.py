@@ -219,7 +219,8 @@ def test_protecting_a_file(tmp_path):
     before = raw.read_bytes()
     ran = cli("protect", raw, out, "--suppress", "gender", "--old-threshold", 0.3, "--json")
     assert "still holds the raw templates" in ran.err
-    assert ran.lines[0]["equivalent_threshold"] == pytest.approx(0.34, abs=0.04)
+    expected = Protector("gender").equivalent_threshold(0.3)
+    assert ran.lines[0]["equivalent_threshold"] == pytest.approx(expected, abs=1e-4)
     assert np.allclose(np.load(out), Protector("gender")(RAW), atol=1e-6)
     assert stat.S_IMODE(out.stat().st_mode) == 0o600 or sys.platform == "win32"
     cli("protect", out, more, "--suppress", "gender").refused("already protected")

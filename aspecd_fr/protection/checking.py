@@ -112,7 +112,7 @@ def _recognised(templates: Array, modules: ModuleSet, keyed: bool) -> Profile:
     if somewhere and not everywhere:
         raise InputError(
             "these templates mix raw and protected ones, or ones that were protected in different "
-            "ways; hand them over one kind at a time",
+            "ways or rounded to fewer than three decimals; hand them over one kind at a time",
             code="mixed_templates",
         )
     return max(sorted(everywhere), key=len) if somewhere else ()
@@ -141,7 +141,7 @@ def _why_not_raw(templates: Array, modules: ModuleSet, first: int) -> InputError
 
 
 def _already_protected(row: int, makers: list[str]) -> InputError:
-    others = [maker for maker in makers if maker != OWN]
+    others = [maker for maker in dict.fromkeys(makers) if maker != OWN]
     cause = (
         f"by other modules ({', or '.join(others)}), and only those can compare it; the changelog "
         "says where to get an earlier release's"

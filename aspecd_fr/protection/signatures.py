@@ -4,6 +4,7 @@ A signature is a few directions that raw templates use, and that the output of o
 leaves empty. Rounding puts only a little into them, so a signature survives it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from aspecd_fr.protection.catalogue import shipped_signatures
+from aspecd_fr.numeric.arrays import from_json
+from aspecd_fr.packs import Recogniser
+from aspecd_fr.protection.module_file import SHIPPED, SUFFIX
 from aspecd_fr.protection.module_set import ModuleSet
 from aspecd_fr.templates import Array, Matrix
 
@@ -21,8 +24,8 @@ RELEASED = Path(__file__).with_name("released_signatures.safetensors")
 OWN = "these modules"
 WIDTH = 32
 # Limits on the root mean square in a signature's directions. Two decimals leave 0.004 there, and
-# three leave 0.0004. Raw templates have over 0.02 in 32 directions, and over 0.007 in 8.
-_WIDE_LIMIT, _NARROW_LIMIT = 0.01, 0.0015
+# three leave 0.0004. Raw templates have over 0.016 in 32 directions, and over 0.002 in 8.
+_WIDE_LIMIT, _NARROW_LIMIT = 0.01, 0.001
 _SCREENED = 4  # directions of each signature that every row is tested on
 _SCREEN_LIMIT = 0.015
 
@@ -65,9 +68,9 @@ def known_signatures(modules: ModuleSet) -> Signatures:
     found = [(OWN, each) for each in distinct]
     if modules.key:
         found += [(OWN, modules.rotated(each.T).T) for each in distinct]
-    for words, each in shipped_signatures(modules.recogniser).items():
+    for words, each in _shipped(modules.recogniser):
         if not any(np.array_equal(each, same) for same in distinct):
-            found.append((f"those of {words}", each))
+            found.append((words, each))
     for name, each in safetensors.numpy.load_file(RELEASED).items():
         recogniser, words = name.split(": ")
         if modules.recogniser.pack and recogniser == modules.recogniser.name:
@@ -79,3 +82,14 @@ def known_signatures(modules: ModuleSet) -> Signatures:
         [np.empty((modules.length, 0), np.float32), *(each[:, :_SCREENED] for _, each in found)]
     )
     return Signatures(tuple(maker for maker, _ in found), tuple(each for _, each in found), screen)
+
+
+def _shipped(recogniser: Recogniser) -> Iterator[tuple[str, Array]]:
+    """Of every level of the shipped module files, without reading the rest of them."""
+    for path in sorted((SHIPPED / recogniser.name).glob(f"*{SUFFIX}")) if recogniser.pack else ():
+        with safetensors.safe_open(path, "np") as file:
+            manifest = from_json(file.get_tensor("manifest"))
+            levels = manifest, *manifest["other_levels"].values()
+            for key in dict.fromkeys(level["guards"].get("signature") for level in levels):
+                if key:
+                    yield f"those of the method {path.stem}", file.get_tensor(key)
