@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from support import again, cli, names, strangers, write_csv
+from support import RELEASED, again, cli, names, strangers, write_csv
 
 from aspecd_fr import Gallery, Protector
 from aspecd_fr.protection import balancing
@@ -25,30 +25,30 @@ def enrol(folder, gallery, raw, *options):
 
 
 def test_balancing_hides_real_peoples_gender(shared, tmp_path):
-    """The attacker has labelled faces of the same population, and compares covariances."""
+    """The attacker has labelled faces of the same population, and compares covariances.
+
+    Balancing is for a population that the modules have not seen, as 0.2.0's have not seen AFAD.
+    """
     from sklearn.metrics import roc_auc_score
 
-    folder = shared / "templates" / "w600k_mbf"
-    with (folder / "dev.csv").open() as file:
+    folder, modules = shared / "templates" / "w600k_mbf", RELEASED["0.2"]
+    with (folder / "more.csv").open() as file:
         rows = list(csv.DictReader(file))
-    firsts = list({row["person"]: n for n, row in enumerate(rows) if row["gender"]}.values())
-    firsts = np.random.default_rng(0).permutation(firsts)
-    raw, male = (
-        np.load(folder / "dev.npy")[firsts],
-        np.array([rows[n]["gender"] == "male" for n in firsts]),
-    )
-    own = np.asarray(Protector(privacy="light")(raw[1500:]))
+    firsts = {row["person"]: n for n, row in enumerate(rows) if row["source"] == "afad"}
+    chosen = np.random.default_rng(0).permutation(list(firsts.values()))
+    raw = np.load(folder / "more.npy", mmap_mode="r")[chosen]
+    male = np.array([rows[n]["gender"] == "male" for n in chosen])
+    own = np.asarray(Protector(modules=modules)(raw[1500:]))
     difference = np.cov(own[male[1500:]].T) - np.cov(own[~male[1500:]].T)
 
     def auc(name, *options):
-        enrol(tmp_path, name, raw[:1500], "--key", tmp_path / "key", "--privacy", "light", *options)
+        enrol(tmp_path, name, raw[:1500], "--key", tmp_path / "key", "--modules", modules, *options)
         with Gallery(tmp_path / name, key=tmp_path / "key") as gallery:
-            templates = stored(gallery, names(1500))
+            templates = stored(gallery, names(1500)) - own.mean(axis=0)
         return roc_auc_score(male[:1500], ((templates @ difference) * templates).sum(axis=1))
 
     alone, together = auc("alone", "--no-balance"), auc("together")
-    print(alone, together)
-    assert alone > 0.6 and together - 0.5 < 0.6 * (alone - 0.5)
+    assert alone > 0.7 and together - 0.5 < 0.6 * (alone - 0.5)
 
 
 @pytest.mark.parametrize(
