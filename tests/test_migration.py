@@ -115,7 +115,7 @@ def test_rounded_templates_are_recognised_or_refused(suppress, privacy):
         for row in coarse[:20]:
             with contextlib.suppress(InputError):
                 assert np.allclose(protector(row), unit(row), atol=0.01)
-    with pytest.raises(InputError, match="already protected|three decimals"):
+    with pytest.raises(InputError, match=r"already protected|three decimals"):
         protector(rows.round(2))
 
 
