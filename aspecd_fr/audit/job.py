@@ -91,7 +91,8 @@ def audit_people(
         raise InputError("an audit measures raw templates anyway; name what to suppress")
     sets = []
     if protected is None and (places or not fit):
-        sets = protections.find_modules(places, [] if fit else methods, pack, privacy)
+        found = protections.find_modules(places, [] if fit else methods, pack, privacy)
+        sets = [own.locked(None) for own in found]  # a key changes no score
     compared = protections.of_modules(sets, suppress, every_level=privacy is None)
     names = compared[0].suppress if compared else attributes(suppress)
     enrol = _options(suppress=",".join(names) if suppress else None, pack=pack, encoding=encoding)
@@ -195,7 +196,7 @@ def _check_options(
 
 def _classifying(sets: Sequence[ModuleSet], pack: StrPath | None) -> ModuleSet:
     able = (own for own in sets if isinstance(own.module(own.strictest), Classifying))
-    return (next(able, None) or modules_for_pack(pack, None, None)).locked(None)
+    return next(able, None) or modules_for_pack(pack, None, None)
 
 
 def _options(**values: StrPath | None) -> list[str]:

@@ -50,12 +50,12 @@ def find_modules(
 def of_modules(
     sets: Sequence[ModuleSet], suppress: Suppress | None, every_level: bool
 ) -> list[Protection]:
-    """Each set at its own level, and then at its others. Keys change no score, so none is used."""
+    """Each set at its own level, and then at its others."""
     protections, methods = [], [modules.method for modules in sets]
     for number, modules in enumerate(sets, 1):
         name = modules.method + f" {number}" * (methods.count(modules.method) > 1)
         for level in dict.fromkeys([modules.privacy, *(modules.privacies if every_level else ())]):
-            protector = Protector(suppress, modules=modules.at_privacy(level).locked(None))
+            protector = Protector(suppress, modules=modules.at_privacy(level))
             if not protector.suppress:
                 raise InputError("this protector suppresses nothing; name what to suppress")
             module = protector.modules.module(protector.suppress)
