@@ -38,7 +38,7 @@ def test_released_modules_give_what_they_gave(release):
 def test_unmarked_templates_of_released_modules_are_never_protected_again(method):
     bare = np.array(Protector(method=method, modules=RELEASED["0.1"])(strangers(3)), np.float16)
     for rows in (bare, np.r_[strangers(2), bare[:1]]):
-        with pytest.raises(InputError, match="already protected.*0.1"):
+        with pytest.raises(InputError, match=r"already protected.*0\.1"):
             Protector()(rows)
     with pytest.raises(InputError, match="already protected"):
         Protector(modules=RELEASED["0.1"])(np.array(Protector()(strangers(1))))
