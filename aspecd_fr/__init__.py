@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from aspecd_fr.training.job import TrainingResult, train
     from aspecd_fr.verification import verify, verify_pairs
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AspecdError",
     "Audit",

@@ -50,7 +50,7 @@ def inference_threads() -> int:
     return min(cores(), 16)
 
 
-def helped_map(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def map_with_idle_workers(pool: Executor, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """A parallel `map` in which the caller does every item that no idle worker has started."""
     offered = [pool.submit(work, item) for item in items[:0:-1]][::-1]
     try:

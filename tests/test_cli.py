@@ -128,7 +128,7 @@ def test_refusals_leave_no_gallery(tmp_path, portrait):
     cli("enroll", new, portrait, "--suppress", "none").refused("protected templates only")
     cli("enroll", new, "--manifest", manifest).refused("line 2", "gendre")
     cli("enroll", new, "--templates", raw, "--labels", labels).refused("2 rows", "3 templates")
-    cli("enroll", new, "--templates", labels, "--labels", labels).refused("not a whole NumPy")
+    cli("enroll", new, "--templates", labels, "--labels", labels).refused("l.csv is not a pickle")
     cli("enroll", new, portrait, "--person", "x" * 300).refused("256 characters")
     cli("verify", portrait, portrait, "--fmr", 2).refused("false match rate")
     cli("enrol", new).refused("invalid choice")

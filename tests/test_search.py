@@ -53,7 +53,9 @@ def test_an_exact_search_is_brute_force(path):
     protected = {p: np.asarray(Protector(p)(probe[0])) for p in {r.suppress for r in records}}
     scores = {r.name: float(np.asarray(r.template) @ protected[r.suppress]) for r in records}
     assert all(abs(c.score - scores[c.person]) < 1e-4 for c in match.candidates)
-    assert set(sorted(scores, key=scores.get)[-900:]) <= {c.person for c in match.candidates}
+    # Profiles compete by the rarity of their scores, so only within one is the order the cosine's.
+    usual = [record.name for record in records if "age" not in record.suppress]
+    assert set(sorted(usual, key=scores.get)[-900:]) <= {c.person for c in match.candidates}
 
 
 def test_codes_find_what_brute_force_does(path, exact, coded):

@@ -163,9 +163,8 @@ class _Reporter:
         elif result.status == "skipped":
             where = result.photo or (result.person if result.row is None else f"row {result.row}")
             about_folders = result.code == "mixed_people" and result.row is not None
-            show(
-                f"skipped {where}: {with_hint(result.reason, None if about_folders else result.code)}"
-            )
+            code = None if about_folders else result.code
+            show(f"skipped {where}: {with_hint(result.reason, code)}")
         elif (result.reason or result.resembles) and result.person not in self._noted:
             self._noted.add(result.person)
             resembles = result.resembles and f"resembles {result.resembles}"

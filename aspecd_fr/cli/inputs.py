@@ -2,7 +2,6 @@
 
 import re
 from argparse import Namespace
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,10 +36,6 @@ def modules_to_come(args: Namespace, needs_faces: bool) -> "ModuleSet":
 
         load_engine_of(modules.recogniser, args.pack, args.device, "the modules are")
     return modules
-
-
-def job_of(kind: Any, args: Namespace) -> Any:
-    return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
 def exactly_one(**given: object) -> None:

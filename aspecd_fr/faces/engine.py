@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from aspecd_fr.batching import batches, helped_map, inference_threads, shrinking_batches
+from aspecd_fr.batching import batches, inference_threads, map_with_idle_workers, shrinking_batches
 from aspecd_fr.errors import POOR_FACE, PhotoError
 from aspecd_fr.faces.choice import flaw, main_face
 from aspecd_fr.faces.detector import Detections, Detector, first_pixels, rotated
@@ -177,7 +177,7 @@ def _pool(_process: int) -> ThreadPoolExecutor:
 
 
 def _on_idle_cores(work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-    return helped_map(_pool(os.getpid()), work, items)
+    return map_with_idle_workers(_pool(os.getpid()), work, items)
 
 
 def _decoded(

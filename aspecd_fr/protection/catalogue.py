@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from aspecd_fr.errors import InputError, ModulesError
@@ -14,7 +14,6 @@ from aspecd_fr.protection.keys import Key, find_key
 from aspecd_fr.protection.module_file import SHIPPED, SUFFIX
 from aspecd_fr.protection.module_set import LEAKS, PRIVACIES, ModuleSet
 from aspecd_fr.protection.training_advice import training_advice
-from aspecd_fr.templates import Array
 
 DEFAULT_PRIVACY = "standard"
 _RELEASE_0_1 = (
@@ -102,14 +101,6 @@ def with_key(modules: ModuleSet, key: StrPath | None) -> ModuleSet:
     if found is None or found == modules.key:
         return modules
     return _keyed(modules, found)
-
-
-@cache
-def shipped_signatures(recogniser: Recogniser) -> dict[str, Array]:
-    """What tells the output of each shipped module file, under the options that select it."""
-    files = sorted((SHIPPED / recogniser.name).glob(f"*{SUFFIX}")) if recogniser.pack else []
-    found = {f"method {path.stem}": module_file.signature_in(path) for path in files}
-    return {words: signature for words, signature in found.items() if signature is not None}
 
 
 def _file_in(folder: Path, method: str | None, privacy: str | None) -> Path:

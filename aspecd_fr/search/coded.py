@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aspecd_fr.batching import chunks, cores, helped_map
+from aspecd_fr.batching import chunks, cores, map_with_idle_workers
 from aspecd_fr.search.codes import Coder, faiss_on_this_thread
 from aspecd_fr.search.gpu import Gpu, Scan
 from aspecd_fr.search.source import Hits, Source
@@ -138,7 +138,7 @@ def _best(numbers: Array, scores: Array, count: int) -> tuple[Array, Array]:
 def _on_every_core(tasks: Sequence[Callable[[], T]]) -> list[T]:
     if cores() == 1:
         return [task() for task in tasks]
-    return helped_map(_helpers(os.getpid()), operator.call, tasks)
+    return map_with_idle_workers(_helpers(os.getpid()), operator.call, tasks)
 
 
 @cache
