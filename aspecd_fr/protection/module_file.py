@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from aspecd_fr.errors import AspecdError, ModulesError
 from aspecd_fr.files import StrPath, private_file
-from aspecd_fr.numeric.arrays import from_arrays, from_json, to_arrays, to_json
+from aspecd_fr.numeric.arrays import from_arrays, to_arrays, to_json
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
 from aspecd_fr.protection.module_format_1 import completed
@@ -56,13 +56,6 @@ def holds(path: Path, modules: ModuleSet) -> bool:
         return to_bytes(read(path)) == to_bytes(modules)
     except (ModulesError, OSError):
         return False
-
-
-def signature_in(path: Path) -> Array | None:
-    """Without reading the rest of the file."""
-    with safetensors.safe_open(path, "np") as file:
-        key = from_json(file.get_tensor("manifest")).get("guards", {}).get("signature")
-        return None if key is None else np.asarray(file.get_tensor(key))
 
 
 def to_bytes(modules: ModuleSet) -> bytes:
