@@ -43,7 +43,8 @@ def rate_figure(errors: Array, trials: Array, fail_together: bool = True) -> Fig
         worth = min(rate * (1 - rate) / variance, total)
     centre = rate + _Z**2 / (2 * worth)
     margin = _Z * np.sqrt(rate * (1 - rate) / worth + (_Z / (2 * worth)) ** 2)
-    return Figure.of(rate, *((centre + sign * margin) / (1 + _Z**2 / worth) for sign in (-1, 1)))
+    ends = np.array([centre - margin, centre + margin]) / (1 + _Z**2 / worth)
+    return Figure.of(rate, *ends.clip(0, 1))
 
 
 def auc_figure(auc: float, class_sizes: Array, attackers: int) -> Figure:

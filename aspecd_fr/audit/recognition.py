@@ -80,7 +80,8 @@ def _as_strict(raw: Array, protected: Array, strangers: Array) -> Array:
     before, after = np.sort(raw[strangers]), np.sort(protected[strangers])
     # The very highest scores are flukes, so the two are lined up a little further down.
     rank = min(max(int((after >= 0).sum()), _FEWEST_IN_TAIL), len(after))
-    return np.asarray(raw - before[-rank] + after[-rank])
+    # The rest of the way to the threshold is shorter for raw scores, which spread less.
+    return np.asarray(raw - before[-rank] + after[-rank] * before.std() / (after.std() + 1e-9))
 
 
 def _errors(matched: Array, strangers: Array, owners: Array, groups: Array) -> Errors:

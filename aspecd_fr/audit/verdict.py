@@ -25,8 +25,8 @@ def recommend(table: Sequence[Cell], population: str) -> tuple[str, list[str]]:
     advice = [f"Seal the gallery with a key, and use {level} privacy. {why}".strip()]
     if any(cell.holder == "key_and_photos" for cell in table):
         advice.append(
-            "Enrol everyone in one run, so that they are balanced. Then delete the enrolled "
-            "photos, or keep them from whoever holds the key; if you cannot, add --no-balance."
+            "Enrol everyone in one run, so that they are balanced. Keep the enrolled photos "
+            "from whoever holds the key; if you cannot, add --no-balance."
         )
     return level, advice
 
@@ -48,7 +48,7 @@ def findings(table: Sequence[Cell], level: str, result: Measured) -> list[str]:
         lines.append(
             'Wherever "may be" stands below, there were too few labelled people to tell, and the '
             "worst case is given."
-            + " Go by the reference figure there."
+            + " Plan for the reference, if it lies in the range."
             * any(cell.reference for cell in vague)
         )
     topics = groupby(cells, lambda cell: (cell.population, cell.holder, cell.measure == MISSES))
