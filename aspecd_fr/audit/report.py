@@ -14,7 +14,7 @@ from aspecd_fr.names import printable
 _Layout = dict[str, dict[str, list[Cell]]]  # rows, by their heading and their label
 _LEGEND = (
     "An attribute's figure is the best attacker's AUC: 0.50 is guessing, and 1.00 is always right.",
-    "Ranges are 95% intervals. A figure in square brackets is the reference, measured on public data.",
+    "Ranges are 95% intervals. A figure in square brackets is the reference, from public data.",
 )
 
 

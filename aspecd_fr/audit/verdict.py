@@ -45,11 +45,11 @@ def findings(table: Sequence[Cell], level: str, result: Measured) -> list[str]:
         )
     cells = [cell for cell in table if cell.privacy == level]
     if vague := [c for c in cells if c.measure != MISSES and c.holder != SEALED and _too_wide(c)]:
+        has_reference = any(cell.reference for cell in vague)
+        advice = " Plan for the reference, if it lies in the range." if has_reference else ""
         lines.append(
             'Wherever "may be" stands below, there were too few labelled people to tell, and the '
-            "worst case is given."
-            + " Plan for the reference, if it lies in the range."
-            * any(cell.reference for cell in vague)
+            f"worst case is given.{advice}"
         )
     topics = groupby(cells, lambda cell: (cell.population, cell.holder, cell.measure == MISSES))
     for (population, holder, is_cost), own in topics:
