@@ -135,7 +135,7 @@ def verify_pairs(
         engine = load_engine(pack, device)
         found = modules_for([engine.recogniser], method, modules, pack_name(pack), privacy)
         modules = with_key(found, key)
-    protector = Protector(suppress, modules=modules, key=key)
+    protector = Protector(suppress, modules=modules, privacy=privacy, key=key)
     usual_threshold = protector.judge(0, 0, fmr).threshold
     pairs = list(pairs)
     jobs = {_side(*side): Job(*side) for pair in pairs for side in zip(pair, faces, strict=True)}

@@ -64,7 +64,7 @@ def _own_environment(pack, tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip("needs the data in ../shared")
+        pytest.skip("needs the evaluation data")
     return SHARED / "data"
 
 

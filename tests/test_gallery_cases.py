@@ -174,6 +174,22 @@ def test_a_leaver_whom_a_restore_dropped_is_erased_by_the_staff_list(site):
     assert named(site("list g")) == ["a", "b"]
 
 
+def test_swapped_arguments_do_not_overwrite_the_backup(site):
+    site("enroll g staff", "copy g b", "forget g a")
+    cli("restore", "g", "b").refused("swapped")
+    assert named(site("list b")) == ["a", "b"]
+
+
+def test_an_export_does_not_replace_one_that_knows_more(site, tmp_path):
+    site("enroll g staff", "copy g b", "erasures g --out old", "forget g a", "erasures g --out log")
+    site("restore b other --erasures old")
+    cli("erasures", "other", "--out", "log").refused("has erasures that this gallery lacks")
+    site("restore b other --erasures log", "erasures other --out log", "erasures other --purge")
+    assert site("erasures other --out log")[0]["erasures"] == []
+    assert "Made a new gallery" in cli("enroll", "mistyped", "staff").out
+    cli("erasures", "mistyped", "--out", "log").refused("another gallery", "keep it")
+
+
 def test_many_changes_of_expiry_stay_in_order_when_the_clock_runs_back(tmp_path, monkeypatch):
     raw, now = strangers(1), time.time()
     with Gallery(tmp_path / "g") as gallery:

@@ -133,7 +133,7 @@ def test_a_restore_under_a_running_client(place, tmp_path, changed):
 @pytest.mark.parametrize("source", ["list", "gallery"])
 def test_a_restore_after_the_gallery_is_lost(new_place, place, tmp_path, changed, source):
     fresh = new_place()
-    cli("restore", tmp_path / "backup", fresh).refused("who was erased since")
+    cli("restore", tmp_path / "backup", fresh).refused("is missing", "--erasures")
     erasures = tmp_path / "list.json" if source == "list" else place
     assert aspecd_fr.restore(tmp_path / "backup", fresh, erasures).people == 4
     with Gallery(fresh) as gallery:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import pickle
 import sqlite3
 import stat
 import struct
@@ -275,6 +276,13 @@ def test_templates_that_an_app_rotated_with_the_key_are_understood(tmp_path, key
         gallery.enroll_templates(names(12)[6:], RAW[6:])
         for probes in (again(RAW), Protector()(RAW), rotated, np.array(rotated)):
             assert found(gallery, probes) == names(12)
+    (tmp_path / "store.pkl").write_bytes(pickle.dumps(dict(zip(names(12), rotated, strict=True))))
+    options = "--templates", tmp_path / "store.pkl", "--key", key, "--json"
+    assert [line["person"] for line in cli("search", tmp_path / "g", *options).lines] == names(12)
+    assert cli("enroll", tmp_path / "other", *options).code == 0
+    assert [line["person"] for line in cli("search", tmp_path / "other", *options).lines] == names(
+        12
+    )
 
 
 @pytest.mark.parametrize("named", ["--key", "--old-key"])

@@ -90,3 +90,11 @@ def test_a_stores_key_is_changed_too(key, other, tmp_path):
     ran = cli("protect", first, second, "--old-key", key, "--key", other)
     assert ran.code == 0 and "thresholds are as they were" in ran.out and "cosine" not in ran.out
     assert np.allclose(np.load(second), Protector(key=other)(RAW), atol=1e-5)
+
+
+def test_a_store_keeps_its_key_when_it_moves_to_another_level(key, tmp_path):
+    raw, first, second = (tmp_path / f"{name}.npy" for name in ("raw", "first", "second"))
+    np.save(raw, RAW)
+    cli("protect", raw, first, "--key", key)
+    assert cli("protect", first, second, "--old-key", key, "--privacy", "strong").code == 0
+    assert np.allclose(np.load(second), Protector(key=key, privacy="strong")(RAW), atol=1e-3)

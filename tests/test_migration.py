@@ -40,6 +40,16 @@ def test_the_saved_protector_needs_the_key_that_the_shell_had(monkeypatch):
     assert np.allclose(Protector.load(saved, "site.key")(RAW), stored("new.pkl"), atol=1e-5)
 
 
+def test_a_gallerys_key_in_the_shell_does_not_stop_an_app_that_has_none(monkeypatch):
+    cli("protect", "old.pkl", "new.pkl")
+    keygen("site.key")
+    monkeypatch.setenv("ASPECD_FR_KEY", "site.key")
+    Protector.load("new.pkl.protector").check("new.pkl")
+    with pytest.raises(SecretKeyError):
+        Protector.load("new.pkl.protector", "site.key")
+    assert "the key in ASPECD_FR_KEY" in cli("protect", "old.pkl", "keyed.pkl").out
+
+
 def test_a_protector_that_another_store_may_need_is_never_overwritten():
     assert cli("protect", "old.pkl", "new.pkl").code == 0
     assert cli("protect", "old.pkl", "new.pkl", "--suppress", "age").code == 0
@@ -185,3 +195,22 @@ def test_balanced_rows_move_with_their_person(monkeypatch, held):
     assert (moves[:300] * moves[300:600]).sum(axis=1).mean() > 0.8
     with pytest.raises(InputError, match="already protected"):
         protect_store(Protector(), "new.npy", "twice.npy")
+
+
+def test_only_an_unchanged_copy_of_the_same_store_is_overwritten(tmp_path):
+    raw, other, new = (tmp_path / f"{name}.npy" for name in ("raw", "other", "new"))
+    np.save(raw, strangers(120))
+    np.save(other, strangers(3, seed=1))
+    assert cli("protect", raw, new).code == cli("protect", raw, new).code == 0
+    cli("protect", other, new).refused("already exists")
+    rows = np.load(new)
+    rows[60] = rows[0]
+    np.save(new, rows)
+    cli("protect", raw, new).refused("already exists")
+    assert np.array_equal(np.load(new), rows)
+
+
+def test_a_path_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Protector("age").save("~/app.protector")
+    assert Protector.load(tmp_path / "app.protector").suppress == ("age",)

@@ -230,7 +230,7 @@ def test_protecting_a_file(tmp_path):
     cli("protect", out, raw).refused("already exists")
     assert raw.read_bytes() == before
     np.save(out, RAW)
-    cli("protect", out, more).refused("has changed since")
+    cli("protect", out, tmp_path / "new.npy").refused("has changed since")
 
 
 def test_a_bad_row_is_named_and_nothing_is_written(tmp_path):

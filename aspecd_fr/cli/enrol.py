@@ -59,7 +59,7 @@ def enroll(args: Namespace) -> int:
         options |= _stored_templates(args, modules, is_new)
         with aspecd_fr.Gallery(args.gallery, **model_options(args)) as gallery:
             gallery.enroll_templates(report=(report := _Reporter(args)), **options)
-            return report.finish(gallery)
+            return report.finish(gallery, is_new)
 
     entries, refused = photo_entries(args, check, modules)
     # Whoever is named alone is meant, and does not come from a list that was not kept up.
@@ -72,7 +72,7 @@ def enroll(args: Namespace) -> int:
         options["analyse"] = on_ray(args.ray, modules, args.pack, args.device)
     with aspecd_fr.Gallery(args.gallery, **model_options(args)) as gallery:
         gallery.enroll_many(entries, report=(report := _Reporter(args, refused)), **options)
-        return report.finish(gallery)
+        return report.finish(gallery, is_new)
 
 
 @command(
@@ -105,7 +105,7 @@ def reenroll(args: Namespace) -> int:
         with aspecd_fr.Gallery(args.gallery, **model_options(args)) as new:
             report = _Reporter(args, refused)
             new.reenroll(old, entries, balance=args.balance, report=report)
-            code = report.finish(new)
+            code = report.finish(new, is_new)
     summarise("Once the new gallery is in use, destroy the old one and its backups.", args.json)
     return code
 
@@ -170,11 +170,11 @@ class _Reporter:
             resembles = result.resembles and f"resembles {result.resembles}"
             show(f"{result.person}: {'; '.join(filter(None, (result.reason, resembles)))}")
 
-    def finish(self, gallery: "Gallery") -> int:
+    def finish(self, gallery: "Gallery", is_new: bool) -> int:
         statuses = self._statuses
         changes = "".join(f"{statuses[s]:,} {s}, " for s in ("tightened", "updated") if statuses[s])
         summarise(
-            f"Enrolled {count(statuses['enrolled'], self._kind)} "
+            f"{'Made a new gallery. ' * is_new}Enrolled {count(statuses['enrolled'], self._kind)} "
             f"of {count(len(self._enrolled), 'person', 'people')}; "
             f"{changes}{statuses['unchanged']:,} unchanged, {statuses['skipped']:,} skipped.",
             self._json,

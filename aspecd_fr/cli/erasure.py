@@ -83,10 +83,10 @@ def erasures(args: Namespace) -> int:
     if args.json:
         emit(remembered)
     kinds = Counter(entry["kind"] for entry in remembered["erasures"])
-    details = "".join(f"; {number:,} {kind}" for kind, number in sorted(kinds.items()))
-    summarise(
-        f"The erasure log has {count(kinds.total(), 'entry', 'entries')}{details}.", args.json
-    )
+    details = ", ".join(f"{number:,} {kind}" for kind, number in sorted(kinds.items()))
+    explained = f": {details}. A person usually has two, one for their id and one for their uid"
+    entries = count(kinds.total(), "entry", "entries")
+    summarise(f"The erasure log has {entries}{explained if kinds else ''}.", args.json)
     return DONE
 
 
@@ -129,9 +129,9 @@ def restore(args: Namespace) -> int:
     if args.json:
         emit(result)
     summarise(
-        f"Restored {count(result.people, 'person', 'people')}. Since the backup: "
-        f"{result.erased:,} erased (left out), {result.tightened:,} tightened (kept so), "
-        f"{result.dropped:,} newly enrolled (to be enrolled again).",
+        f"Restored {count(result.people, 'person', 'people')} from the backup into the gallery. "
+        f"Of the backup's people, {result.erased:,} stay erased, and {result.tightened:,} keep a "
+        f"stricter profile. {result.dropped:,} came after it, and have to be enrolled again.",
         args.json,
     )
     for person in result.replaced:

@@ -6,6 +6,7 @@ from aspecd_fr.cli import (
     embed,
     enrol,
     erasure,
+    keygen,
     protect,
     records,
     search,
@@ -14,6 +15,19 @@ from aspecd_fr.cli import (
     verify,
 )
 
-_FILES = enrol, search, verify, records, erasure, serve, embed, protect, train, audit, doctor
+_FILES = (
+    enrol,
+    search,
+    verify,
+    records,
+    erasure,
+    keygen,
+    serve,
+    embed,
+    protect,
+    train,
+    audit,
+    doctor,
+)
 
 COMMANDS = [command for file in _FILES for command in file.COMMANDS]

@@ -31,6 +31,9 @@ def report(args: Namespace, protector: "Protector", result: "Conversion") -> Ite
         f"{args.source} still holds the raw templates, or less protected ones. Delete it, and its "
         f"backups, once the app works. Keep {result.protector} for as long as the store."
     )
+    if protector.modules.key:
+        key = args.key or f"in ASPECD_FR_KEY ({os.environ.get('ASPECD_FR_KEY')})"
+        yield f"The store is rotated with the key {key}. Without it, the store is lost."
 
 
 def _written(args: Namespace, protector: "Protector", result: "Conversion") -> Iterator[str]:
@@ -101,12 +104,12 @@ def _reasons(advice: "Advice") -> Iterator[str]:
         + (
             "measured on the store, and extrapolated where they are rare. "
             if advice.false_matches_measured
-            else "as expected of other people: the store has too few to measure. "
+            else "estimated from public data, because the store is too small. "
         )
         + (
             "Misses are measured on the store."
             if advice.misses_measured
-            else "Misses are as expected of clear photos: too few people have several templates."
+            else "Misses are estimated for clear photos, because few people have several templates."
         )
     )
 

@@ -1,4 +1,4 @@
-"""`protect` and `keygen`."""
+"""`protect`."""
 
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -74,35 +74,22 @@ def protect(args: Namespace) -> int:
     return DONE
 
 
-@command("keygen", "write a new secret key", argument("file"))
-def keygen(args: Namespace) -> int:
-    aspecd_fr.keygen(args.file)
-    if args.json:
-        emit({"key": args.file})
-    summarise(
-        f"Wrote {args.file}. Keep it, and a copy of it, apart from the gallery and its backups: "
-        "without it, the templates are lost.",
-        args.json,
-    )
-    return DONE
-
-
 def _protector(args: Namespace) -> "Protector":
     """To change a store's level or key, the protector beside it supplies all that is to stay."""
     from aspecd_fr.migration.conversion import saved_protector
     from aspecd_fr.protection.keys import find_key
 
+    if not find_key(args.key):  # a store keeps its key unless another is named
+        args.key = args.old_key
     suppress, modules, saved = args.suppress, args.modules, saved_protector(args.source)
     if modules is None and saved.is_file():
         modules = saved
         if suppress is None and not (args.privacy or args.old_key or find_key(args.key)):
             suppress = DEFAULT_SUPPRESS
         if args.old_key:
-            modules = aspecd_fr.Protector.load(saved, args.old_key).modules.locked(
-                find_key(args.key)
-            )
+            modules = aspecd_fr.Protector.load(saved, args.old_key).modules.locked(None)
     options = {name: getattr(args, name) for name in ("method", "pack", "privacy", "key")}
     return aspecd_fr.Protector(suppress, modules=modules, **options)
 
 
-COMMANDS = [protect, keygen]
+COMMANDS = [protect]

@@ -67,11 +67,13 @@ def _search_photos(gallery: "Gallery", args: Namespace) -> Iterator[Match]:
 
 def _search_templates(gallery: "Gallery", args: Namespace) -> Iterator[Match]:
     """In slices, so that results appear as they are found and memory stays flat."""
-    from aspecd_fr.protection.checking import checked_rows
-    from aspecd_fr.readers.template_files import load_templates
+    from aspecd_fr.gallery.requests import checked_templates
+    from aspecd_fr.protection.keys import find_key
+    from aspecd_fr.readers.app_stores import store_rows
 
     # Checked as a whole, so that an error gives the row's number in the file.
-    rows = checked_rows(load_templates(args.templates), gallery.modules)
+    rows, modules = store_rows(args.templates, gallery.modules.length), gallery.modules
+    rows = checked_templates(rows, modules, find_key(args.key))
     found = chain.from_iterable(
         gallery.search_templates(rows[part], args.top, fmr=args.fmr)
         for part in chunks(len(rows), _ROWS_AT_ONCE)

@@ -1,5 +1,6 @@
 """Copying a gallery while it is in use. A copy has everyone who is listed, and the erasure log."""
 
+import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -60,6 +61,7 @@ def copy(source: OpenGallery, place: StrPath, new_key: StrPath | None, privacy: 
         if target.register.state().everyone != state.everyone:
             raise damaged(source.name, "a record is missing, or an erased one has been put back")
         target.calibration.save()
+        _mark_as_backup(store)
     return state.everyone
 
 
@@ -103,7 +105,22 @@ def copy_without_key(header: Header, place: StrPath) -> int:
         if len(store.log_entries()) != state.log_entries:
             raise damaged(source.name, "an entry of its erasure log is missing")
         store.scrub()
+        _mark_as_backup(store)
     return state.everyone
+
+
+def is_untouched_copy(store: Store) -> bool:
+    """Whether `copy` made this gallery, and nobody has changed it since."""
+    return store.format() > 1 and Settings(store).get("as copied") == _totals_digest(store)
+
+
+def _mark_as_backup(store: Store) -> None:
+    with store.writing():
+        Settings(store)["as copied"] = _totals_digest(store)
+
+
+def _totals_digest(store: Store) -> bytes:
+    return hashlib.sha256(store.setting("totals") or b"").digest()
 
 
 @contextmanager

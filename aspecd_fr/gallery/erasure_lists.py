@@ -44,10 +44,7 @@ def as_json(log: ErasureLog) -> dict[str, Any]:
 
 def save(log: ErasureLog, path: StrPath, key: Key | None) -> None:
     """Sealed, if there is a key. It may take the place of this gallery's earlier list only."""
-    try:
-        _check_owner(path, _parsed(Path(path))["gallery"], log.owner)
-    except (InputError, OSError):
-        refuse_to_overwrite(path)
+    _check_replaceable(log, Path(path), key)
     content = as_json(log)
     if key:
         sealed = _envelope(key, log.owner).wrap(
@@ -56,6 +53,31 @@ def save(log: ErasureLog, path: StrPath, key: Key | None) -> None:
         content = {"gallery": log.owner, "sealed": base64.b64encode(sealed).decode()}
     with private_file(path) as draft:
         draft.write_text(json.dumps(content) + "\n", encoding="utf-8")
+
+
+def _check_replaceable(log: ErasureLog, path: Path, key: Key | None) -> None:
+    """The file may be all that remembers some erasures."""
+    try:
+        earlier = _read(path, log.owner, key)
+    except SecretKeyError:  # this gallery's, from before its key was changed
+        return
+    except (InputError, OSError) as error:
+        if getattr(error, "code", None) == "other_gallery":
+            cure = (
+                "keep it, since `restore` needs it if that gallery is lost, and name another file"
+            )
+            raise InputError(f"{error}; {cure}", "other_gallery") from None
+        refuse_to_overwrite(path)
+        return
+    own, since = log.entries(list(earlier)), log.purged_before
+    for token, entry in earlier.items():
+        is_known = token in own and own[token].kind == "forgotten"
+        if entry.kind == "forgotten" and entry.time >= since and not is_known:
+            raise InputError(
+                f"{path} has erasures that this gallery lacks, so it is not overwritten; apply "
+                f"them with `aspecd-fr restore BACKUP GALLERY --erasures {path}`",
+                "fuller_list",
+            )
 
 
 def load(place: StrPath, owner: str, key: Key | None) -> dict[bytes, LogEntry]:

@@ -162,12 +162,21 @@ class ErasureLog:
         own = self.secrets()
         if new := [secret for secret in other.secrets() if secret not in own]:
             self._register.settings["inherited secrets"] = b"".join(own[1:] + new)
+        if other.purged_before > self.purged_before:
+            self._register.settings["purged before"] = b"%d" % other.purged_before
         self.add(other.entries())
+
+    @property
+    def purged_before(self) -> int:
+        """An entry that is older may be missing on purpose."""
+        return int(self._register.setting("purged before") or 0)
 
     def purge(self, before: float) -> int:
         entries = self.entries()
         kept = {token: own.to_bytes() for token, own in entries.items() if own.time >= before}
         self._register.write_log_entries(kept, afresh=True)
+        latest = max((own.time for token, own in entries.items() if token not in kept), default=0)
+        self._register.settings["purged before"] = b"%d" % max(latest + 1, self.purged_before)
         return len(entries) - len(kept)
 
     def _look_up(self, names_or_uids: Iterable[T]) -> dict[T, LogEntry]:

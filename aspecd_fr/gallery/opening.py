@@ -185,6 +185,7 @@ def write_settings(
         settings[name] = value
     settings["quantisers"] = Coder.for_axes(modules.axes).to_bytes()
     settings["calibration"], settings["inherited secrets"] = b"{}", b""
+    settings["purged before"] = b"0"
     write_state(settings, State(keyed_digest(salts["salt"], modules.digest.encode()).hex()))
     return _opened(settings, modules, key)
 

@@ -8,7 +8,7 @@ from aspecd_fr.batching import batches
 from aspecd_fr.errors import GalleryError, InputError, SecretKeyError
 from aspecd_fr.files import StrPath
 from aspecd_fr.gallery import erasure_lists
-from aspecd_fr.gallery.copying import converted, empty_like, unfinished_copy
+from aspecd_fr.gallery.copying import converted, empty_like, is_untouched_copy, unfinished_copy
 from aspecd_fr.gallery.erasure_log import LogEntry
 from aspecd_fr.gallery.history import Verdict
 from aspecd_fr.gallery.identity import Identity
@@ -79,7 +79,10 @@ def restore_to(
                 ) from None
             raise
         if erasures is None:
-            problem = f"there is no gallery at {store.name} to say who was erased since the backup"
+            problem = (
+                f"{store.name} is missing, so only an exported erasure log can say "
+                "who was erased since the backup"
+            )
             raise InputError(problem, "erasures_needed")
         with unfinished_copy(store):
             gallery = empty_like(
@@ -112,6 +115,17 @@ def _check_origin(backup: OpenGallery, gallery: OpenGallery) -> None:
     if backup.salt != gallery.salt:
         problem = f"{gallery.name} is not the gallery that {backup.name} is a backup of"
         raise GalleryError(problem, "other_gallery")
+    same_kind = backup.sealed == gallery.sealed and backup.modules.digest == gallery.modules.digest
+    if (
+        same_kind
+        and is_untouched_copy(gallery.register.store)
+        and not is_untouched_copy(backup.register.store)
+    ):
+        raise InputError(
+            f"{gallery.name} is a backup, and {backup.name} is not, so they seem to be swapped: "
+            f"the backup comes first. If you do mean it, copy {backup.name} and restore the copy",
+            "swapped",
+        )
     if backup.sealed and not gallery.sealed:
         raise SecretKeyError(f"{backup.name} is sealed, and {gallery.name} is not", "no_lock")
 

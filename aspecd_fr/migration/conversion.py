@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aspecd_fr.errors import InputError
-from aspecd_fr.files import StrPath, private_file, refuse_to_overwrite
+from aspecd_fr.files import StrPath, expand_user, private_file, refuse_to_overwrite
 from aspecd_fr.migration.advice import Advice, Sample, advise, sampled_rows
 from aspecd_fr.migration.metrics import OldThreshold, app_metric
 from aspecd_fr.migration.store_parts import Read, in_batches, one_by_one
@@ -31,7 +31,7 @@ from aspecd_fr.readers.app_stores import (
     store_in_memory,
 )
 from aspecd_fr.readers.app_stores.leftovers import Leftover
-from aspecd_fr.readers.template_files import read_mark, write_mark
+from aspecd_fr.readers.template_files import was_made_from, write_mark
 from aspecd_fr.templates import Array, Protected
 
 
@@ -93,7 +93,7 @@ def protect_store(
         source: A pickle, a `.npy`, `.npz`, JSON or JSON lines file, or a FAISS index. No code in
             a pickle is run. A store that is already protected can be moved to more attributes, a
             stronger level or another key.
-        target: The file to write. Only an earlier output that has not changed is overwritten.
+        target: The file to write. Only an unchanged copy of this same source is overwritten.
         balance: True edits the store's people together, which hides more, except from whoever has
             some of their photos: it shows that person everyone else's attributes. By default each
             template is protected on its own, exactly as the drop-in does it.
@@ -117,13 +117,13 @@ def protect_store(
         >>> result = aspecd_fr.protect_store(protector, "raw.npy", "new.npy", old_threshold=0.4)
         >>> aspecd_fr.Protector.load(result.protector).check("new.npy")
     """
-    source, target, saved = Path(source), Path(target), saved_protector(target)
+    source, target, saved = expand_user(source), expand_user(target), saved_protector(target)
     old = OldThreshold(old_threshold, old_distance, metric, normalised)
     require_same_form(source, target)
     if target.exists() and target.samefile(source):
         raise InputError(f"{source} is never overwritten; name another file for the output")
     is_saved = is_saved_at(protector, saved)
-    if not _is_earlier_output(target):
+    if not was_made_from(target, source):  # or else nothing is lost by making it again
         refuse_to_overwrite(target, *([] if is_saved else [saved]))
     modules = protector.modules
     file = open_store(source, modules.length)
@@ -133,7 +133,7 @@ def protect_store(
         )
         if not is_saved:
             module_file.save(replace(modules, default=protector.suppress), saved)
-        write_mark(target, draft, modules.digest, protector.suppress)
+        write_mark(target, draft, source, modules.digest, protector.suppress)
     result.protector = saved
     return result
 
@@ -197,15 +197,7 @@ def protect_batch(
 
 
 def saved_protector(store: StrPath) -> Path:
-    return Path(f"{store}.protector")
-
-
-def _is_earlier_output(target: Path) -> bool:
-    """One that the app has since added people to cannot be made again."""
-    try:
-        return target.is_file() and read_mark(target) is not None
-    except InputError:
-        return False
+    return Path(f"{expand_user(store)}.protector")
 
 
 def _convert(

@@ -14,7 +14,8 @@ _RELEASED_TRANSPORT, _RELEASED_BASIS = (
     "646b0c2c65460f2762b2275eedc15769",
     "8ca9db3a65f06400088b24d2",
 )
-# Format 1 says only how many people were set aside from a fit. This many mean some thousands in it.
+# Format 1 says only how many people were set aside from a fit.
+# With at least this many, the fit had several thousand.
 _SAFELY_ASIDE = {"transport": 900, "aspecd": 300}
 
 

@@ -23,7 +23,7 @@ from aspecd_fr.thresholds.rates import Rates
 _NO_KEY = "these templates need the key that they were made with"
 LEAKS = (
     "were fitted to so few people that those people's attributes can be read from their protected "
-    "templates; the changelog of 0.2.0 gives the way out"
+    "templates; use the shipped modules, or train on more people, and enrol the photos again"
 )
 
 

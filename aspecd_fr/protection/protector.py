@@ -265,6 +265,7 @@ class Protector:
         Example:
             >>> aspecd_fr.Protector("gender").save("gender.protector")
         """
+        path = expand_user(path)
         if not is_saved_at(self, path):
             refuse_to_overwrite(path)
             module_file.save(replace(self.modules, default=self.suppress), path)
@@ -283,7 +284,7 @@ class Protector:
 
         Raises:
             ModulesError: The file is missing or damaged.
-            SecretKeyError: The key is missing or wrong, or the protector was made without one.
+            SecretKeyError: The key is missing or wrong, or `key` is given and none is needed.
 
         Example:
             >>> aspecd_fr.Protector("age").save("age.protector")
@@ -292,7 +293,9 @@ class Protector:
         """
         if not expand_user(path).exists():
             raise ModulesError(f"there is no saved protector at {path}", "no_modules")
-        return cls(modules=named_modules(path, None).unlocked(find_key(key), str(path)))
+        saved = named_modules(path, None)
+        # A key in the environment may be a gallery's, and the file says whether it needs one.
+        return cls(modules=saved.unlocked(find_key(key) if key or saved.lock else None, str(path)))
 
     def _threshold(self, fmr: float | None, score_shift: float) -> float:
         score_shift = score_shift if self.suppress else 1 - (1 - score_shift) ** _RAW_CAUTION

@@ -56,14 +56,27 @@ def write_scattered(
                 file.write(run.tobytes())
 
 
-def write_mark(path: StrPath, draft: Path, modules: str, suppress: Profile) -> None:
+def write_mark(path: StrPath, draft: Path, source: Path, modules: str, suppress: Profile) -> None:
     """Mark `path` before `draft` takes its place, so it is never there unmarked."""
     if not suppress:
         _sidecar(path).unlink(missing_ok=True)
         return
-    mark = {"modules": modules, "suppress": suppress, "fingerprint": _fingerprint(draft)}
+    mark: dict[str, object] = {
+        "modules": modules,
+        "suppress": suppress,
+        "fingerprint": _fingerprint(draft),
+    }
+    mark["versions"] = _versions(source, draft)
     with private_file(_sidecar(path)) as sidecar:
         sidecar.write_text(json.dumps(mark), encoding="utf-8")
+
+
+def was_made_from(path: Path, source: Path) -> bool:
+    """Whether `path` is the protected copy of `source`, and neither has changed since."""
+    try:
+        return bool(json.loads(_sidecar(path).read_bytes())["versions"] == _versions(source, path))
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def read_mark(path: StrPath) -> tuple[str, Profile] | None:
@@ -93,6 +106,13 @@ def _as_numpy(path: StrPath) -> Iterator[None]:
 
 def _sidecar(path: StrPath) -> Path:
     return Path(f"{path}.protected.json")
+
+
+def _versions(*paths: Path) -> str:
+    versions = [
+        (_fingerprint(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths
+    ]
+    return hashlib.sha256(repr(versions).encode()).hexdigest()
 
 
 def _fingerprint(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Spoiling aligned faces, so that a fit meets the poor and covered ones that crowd together.
+"""Spoiling aligned faces, so that a fit meets the poor and covered ones that score alike.
 
 One camera spoils all of its faces in the same way, and that is what makes strangers alike. So a
 kind of damage is a seed: it picks one or two spoilers, and their settings.

@@ -9,7 +9,7 @@ from aspecd_fr.errors import InputError
 from aspecd_fr.methods.contract import FitOptions, LabelledTemplates
 from aspecd_fr.methods.transport.cells import fit_cells, fit_groups, further_effects
 from aspecd_fr.methods.transport.coding import fit_code, fit_damage_code
-from aspecd_fr.methods.transport.folding import crowded_directions, dampings, fold
+from aspecd_fr.methods.transport.folding import dampings, fold, lookalike_directions
 from aspecd_fr.methods.transport.grouping import Grouping, group_rows, one_hot
 from aspecd_fr.methods.transport.layout import UNUSED, Layout
 from aspecd_fr.methods.transport.module import TransportModule
@@ -47,10 +47,10 @@ def fit_core(everyone: LabelledTemplates, options: FitOptions) -> Core:
     of_cells = one_hot(grouping.cells()[0])
     confusion = (weights @ of_cells).T @ (weights @ of_cells)
     confusion /= confusion.sum(axis=1, keepdims=True)
-    crowded = crowded_directions(groups, _crowds(reduction, everyone))
+    lookalike = lookalike_directions(groups, _lookalike_faces(reduction, everyone))
     room = len(reduction.mean) - sum(len(own) + 1 for own in grouping.names.values()) - UNUSED - 2
-    lengths = _lengths(reduced.shape[1], min(room, len(crowded) - crowded.shape[1]), options)
-    maps, span = fold(groups, grouping.anchors, dampings(groups, confusion, crowded), lengths)
+    lengths = _lengths(reduced.shape[1], min(room, len(lookalike) - lookalike.shape[1]), options)
+    maps, span = fold(groups, grouping.anchors, dampings(groups, confusion, lookalike), lengths)
     means = np.array([cell.mean for cell in cells], np.float32)
     transport = TransportMap(of_cells, means, maps, _FLOOR)
     identity = transport(reduced, weights, posteriors)
@@ -101,7 +101,7 @@ def _lengths(components: int, room: int, options: FitOptions) -> list[int]:
     return [light, standard, min(round(_STRONG * standard), standard - _LEAST_BLOCK)]
 
 
-def _crowds(reduction: Reduction, faces: LabelledTemplates) -> list[Matrix]:
+def _lookalike_faces(reduction: Reduction, faces: LabelledTemplates) -> list[Matrix]:
     """The reduced rows of each kind of face, if any were spoilt to learn from."""
     if not (spoilt := faces.damage != "").any():
         return []

@@ -8,7 +8,7 @@ import numpy as np
 from aspecd_fr.numeric.gaussians import Gaussian, pooled, power, principal_axes, transport_map
 from aspecd_fr.templates import Array, Matrix
 
-_CROWDING_SHARE = 0.02  # of the components
+_LOOKALIKE_SHARE = 0.02  # of the components
 # Maps that differ less cost less in recognition, but what they leave can be told from the modules.
 _POOLING = 0.1
 _MEAN_PENALTY = 3.0
@@ -16,29 +16,29 @@ _WHITENING = 0.3  # a flatter spectrum narrows strangers' scores, and shows look
 _SPAN_STEPS = 6
 
 
-def dampings(groups: list[Gaussian], confusion: Array, crowded: Array) -> Array:
+def dampings(groups: list[Gaussian], confusion: Array, lookalike: Array) -> Array:
     """For each group `(m, m)`: turns down the directions that its map had better not read.
 
-    Those are the `crowded` columns, and the directions toward the means of the groups that it is
+    Those are the `lookalike` columns, and the directions toward the means of the groups that it is
     mistaken for, since an error in routing shows most there.
     """
     means = np.array([group.mean for group in groups])
     apart = means - means[:, None]
     penalties = _MEAN_PENALTY * (apart * confusion[..., None]).transpose(0, 2, 1) @ apart
-    penalties += np.eye(means.shape[1]) + 1e4 * crowded @ crowded.T
+    penalties += np.eye(means.shape[1]) + 1e4 * lookalike @ lookalike.T
     return np.asarray(np.linalg.inv(penalties), np.float32)
 
 
-def crowded_directions(groups: list[Gaussian], crowds: list[Matrix]) -> Array:
-    """As columns. `crowds` holds the reduced rows of each kind of face that may look alike."""
+def lookalike_directions(groups: list[Gaussian], kinds: list[Matrix]) -> Array:
+    """As columns. `kinds` holds the reduced rows of each kind of face that may look alike."""
     common = pooled(groups)
-    if not crowds:
+    if not kinds:
         return common[:, :0]
     # Half whitened: a direction counts by how loud it is, and by how unusual.
     scaling = power(common, -0.25).astype(np.float32)
-    scaled = (rows @ scaling for rows in crowds)
+    scaled = (rows @ scaling for rows in kinds)
     excess = sum(np.linalg.matrix_power(rows.T @ rows / len(rows), 2) for rows in scaled)
-    loudest = principal_axes(np.asarray(excess))[1][:, : round(_CROWDING_SHARE * len(common))]
+    loudest = principal_axes(np.asarray(excess))[1][:, : round(_LOOKALIKE_SHARE * len(common))]
     return np.asarray(np.linalg.qr(np.linalg.solve(scaling, loudest))[0])
 
 
@@ -51,8 +51,8 @@ def fold(
     """
     covariances = np.array([group.covariance for group in groups], np.float32)
     for anchor in np.unique(anchors):
-        kin = pooled([groups[number] for number in np.flatnonzero(anchors == anchor)])
-        covariances[anchors == anchor] += _POOLING * (kin - covariances[anchors == anchor])
+        of_class = pooled([groups[number] for number in np.flatnonzero(anchors == anchor)])
+        covariances[anchors == anchor] += _POOLING * (of_class - covariances[anchors == anchor])
     weights = np.asarray(1 / np.bincount(anchors)[anchors], np.float32)
     readable = damping @ covariances @ damping
     free = np.eye(covariances.shape[1], dtype=np.float32)
