@@ -136,7 +136,7 @@ def run_audit(
     if first.modules:
         level, advice = verdict.recommend(table, max(audited, key=lambda own: own.repeats).name)
         words = "aspecd-fr", "enroll", "site.gallery", *(enrol or ["PHOTOS"])
-        command = f"{shlex.join(words)} --privacy {level} --key ~/site.key"
+        command = f"{shlex.join(words)} --privacy {level} --key ~/keys/site.key"
     advised = next(result for result in results if result.privacy == level)
     return Audit(
         table=table,
