@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 
@@ -37,7 +38,13 @@ def test_new_attribute(tmp_path):
     out = example(
         "new_attribute.py", *files, tmp_path / "out", "--recogniser", "toy", "--privacy", "standard"
     )
-    assert "Glasses" in out
+    assert (
+        "glasses"
+        in json.loads((tmp_path / "out" / "results.json").read_text())["methods"][0]["headline"][
+            "attributes"
+        ]
+    )
+    assert "glasses" in out
 
 
 def test_plugin(tmp_path):

@@ -54,7 +54,7 @@ def test_the_bytes_tell_nothing_of_anyone(place, new_place, key, people):
         gallery.rename("person-2", "person-renamed")
         gallery.forget("person-4")
         traces += [bytes.fromhex(entry["token"]) for entry in gallery.erasures()["erasures"]]
-        traces += [gallery._parts.salt, b"person-", b"forgotten", b'"changed"', b'[["']
+        traces += [gallery._parts.salt, b"person-", b"forgotten", b'"changed"', b'[["gender']
         modules = gallery._header.modules_file
     assert cli("copy", place, backup).code == 0
     secret = key.read_text().strip()

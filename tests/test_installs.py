@@ -43,8 +43,8 @@ def test_the_readmes_main_command_then_a_wheel_and_a_git_url(clone, tmp_path, po
         assert process(tool, "enroll", f"g{number}", portrait, cwd=tmp_path).code == 0
         assert ": portrait" in process(tool, "search", f"g{number}", portrait, cwd=tmp_path).out
     raw, labels = labelled_set(tmp_path, "fit", 60, 0)
-    process(tool, "train", raw, "--labels", labels, "--recogniser", "toy").refused(
-        'pip install ".[train]"'
+    process(tool, "audit", raw, "--labels", labels, "--out", tmp_path / "audit").refused(
+        'pip install ".[audit]"'
     )
 
 
