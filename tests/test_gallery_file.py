@@ -240,6 +240,17 @@ def test_an_index_that_hides_someone_is_noticed(tmp_path, monkeypatch):
     cli("tighten", path, "p2", "--suppress", "age").refused("damaged")
 
 
+def test_a_damaged_length_makes_no_person_of_the_first_erased_record(tmp_path):
+    with Gallery(tmp_path / "g") as gallery:
+        gallery.enroll_templates(names(3), strangers(3))
+        gallery.forget("p0")
+    first = "WHERE cell = (SELECT cell FROM directory WHERE number = 0)"
+    ((stored,),) = sql(tmp_path / "g", f"SELECT content FROM cells {first}")
+    sql(tmp_path / "g", f"UPDATE cells SET content = ? {first}", stored[:4] + b"@" + stored[5:])
+    with Gallery(tmp_path / "g") as gallery:
+        assert [about.person for about in gallery.people()] == ["p1", "p2"]
+
+
 @pytest.mark.parametrize("size", ["small", "large"])
 def test_a_flipped_bit_is_reported_or_harmless(tmp_path, monkeypatch, size):
     """A large file is not checked when it is opened, and is searched through its codes."""

@@ -260,7 +260,8 @@ class Register:
             )
             if content is None:
                 raise self._damaged("a record is missing or was altered")
-            if content:
+            # An erased record is empty. For number 0, the checksum cannot tell that from zeros.
+            if any(content):
                 contents[number] = content
         return contents
 
