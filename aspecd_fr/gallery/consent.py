@@ -31,6 +31,14 @@ def tightened(modules: ModuleSet, record: Record, profile: Profile) -> Record:
     return replace(record, template=template, updated=int(time.time()))
 
 
+def on_terms(modules: ModuleSet, record: Record, profile: Profile, day: int | None) -> Record:
+    """Tightened, and with this last day if one is given. The same object if nothing changes."""
+    record = tightened(modules, record, profile)
+    if day is None or day == record.last_day:
+        return record
+    return replace(record, last_day=day, updated=int(time.time()))
+
+
 def last_day(expires: Expires) -> int | None:
     """Dates start with the year, since 02/03 is February in some places and March in others."""
     if expires is None:

@@ -10,7 +10,7 @@ import numpy as np
 from aspecd_fr.errors import ModulesError
 from aspecd_fr.files import keyed_digest
 from aspecd_fr.gallery.agreement import admit, least_score
-from aspecd_fr.gallery.consent import tightened, union
+from aspecd_fr.gallery.consent import on_terms, union
 from aspecd_fr.gallery.history import REFUSALS
 from aspecd_fr.gallery.identity import new_edition
 from aspecd_fr.gallery.pending import PendingRecord
@@ -61,7 +61,7 @@ def protect_and_fuse(
             for each, samples in zip(group, fresh, strict=True):
                 part, start = slice(start, start + len(samples)), start + len(samples)
                 if each.old:
-                    each.new = _on_new_terms(modules, each.old, profile, each.request.last_day)
+                    each.new = on_terms(modules, each.old, profile, each.request.last_day)
                 if samples:
                     own = templates[part], posteriors[part]
                     _fuse(
@@ -112,15 +112,6 @@ def _protected(
         return protect_and_classify(modules, values, profile)
     marked = Protected.mark(values, *options.mark) if options.mark else values
     return np.asarray(protect_rows(modules, marked, profile)), values[:, :0]
-
-
-def _on_new_terms(
-    modules: ModuleSet, old: Record, profile: Profile, last_day: int | None
-) -> Record:
-    record = tightened(modules, old, profile)
-    if last_day is None or last_day == record.last_day:
-        return record
-    return replace(record, last_day=last_day, updated=int(time.time()))
 
 
 def _fuse(

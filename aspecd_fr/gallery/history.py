@@ -5,12 +5,11 @@ numbers in the erasure log, and never by a clock. Where the log leaves a doubt, 
 erasure stays in force, and the earlier of two expiry dates holds.
 """
 
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from aspecd_fr.gallery.consent import tightened, union
+from aspecd_fr.gallery.consent import on_terms, union
 from aspecd_fr.gallery.erasure_log import ErasureLog, LogEntry
 from aspecd_fr.gallery.identity import FIRST_RANDOM_EDITION, Identity, new_edition
 from aspecd_fr.gallery.log_edit import LogEdit, released, tombstone
@@ -161,10 +160,7 @@ class History:
 
     def brought_up_to_date(self, record: Record, identity: Identity) -> Record:
         """A record whose verdict is `current`, on that verdict's terms."""
-        record = tightened(self._modules, record, identity.suppress)
-        if record.last_day == identity.last_day:
-            return record
-        return replace(record, last_day=identity.last_day, updated=int(time.time()))
+        return on_terms(self._modules, record, identity.suppress, identity.last_day)
 
     # Recording
 
