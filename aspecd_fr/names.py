@@ -11,6 +11,7 @@ from aspecd_fr.errors import InputError
 MAX_NAME_LENGTH = 256
 ATTRIBUTES = ("ethnicity", "gender", "age")
 DEFAULT_SUPPRESS = ("ethnicity", "gender")
+PRIVACIES = ("light", "standard", "strong")  # from the weakest
 
 Profile = tuple[str, ...]
 Suppress = str | Iterable[str]

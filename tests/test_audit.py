@@ -15,7 +15,7 @@ from aspecd_fr.audit.intervals import Figure
 from aspecd_fr.audit.job import audit_people
 from aspecd_fr.audit.table import KEY, MISSES, NO_KEY, SEALED, Cell
 from aspecd_fr.audit.verdict import leak_words, recommend
-from aspecd_fr.protection.module_set import PRIVACIES
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.protection.reference import Reference, describe, reference_for
 from aspecd_fr.training.labels import read_labelled
 

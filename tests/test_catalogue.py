@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from aspecd_fr import InputError, ModulesError, Protector
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection import module_file, training_advice
 from aspecd_fr.protection.catalogue import installed_folder, modules_for
-from aspecd_fr.protection.module_set import PRIVACIES
 
 OTHER = Recogniser.named("other")
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support import RELEASED, again, strangers
 
 from aspecd_fr import AspecdError, InputError, ModulesError, Protector
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.numeric.arrays import from_json, to_json
 from aspecd_fr.protection import module_file
 from aspecd_fr.protection.keys import Key
-from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.templates import unit
 
 BOTH = "ethnicity", "gender"

@@ -7,9 +7,9 @@ from aspecd_fr import FitOptions, InputError, LabelledTemplates
 from aspecd_fr.methods.transport import Transport
 from aspecd_fr.methods.transport.folding import fold
 from aspecd_fr.methods.transport.routing import fit_router
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.numeric.gaussians import Gaussian
 from aspecd_fr.numeric.network import fit_network
-from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.templates import unit
 
 

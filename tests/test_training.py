@@ -20,8 +20,8 @@ from support import (
 from training_support import AGES, GENDERS, RACES, WITHOUT_TORCH, parquet, sface_model
 
 from aspecd_fr import Gallery, InputError, Protector
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.numeric.people import guess_people
-from aspecd_fr.protection.module_set import PRIVACIES
 from aspecd_fr.training.job import train
 from aspecd_fr.training.sources import fairface
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aspecd_fr.audit.intervals import Figure
 from aspecd_fr.audit.measuring import Measured
 from aspecd_fr.audit.protections import Protection
-from aspecd_fr.protection.module_set import PRIVACIES
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.protection.reference import Reference, reference_for
 
 MISSES = "misses"

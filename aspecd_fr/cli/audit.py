@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from aspecd_fr.cli.commands import argument, command, shared
 from aspecd_fr.cli.output import DONE, SOME_SKIPPED, emit, summarise
+from aspecd_fr.names import PRIVACIES
 
 if TYPE_CHECKING:
     from aspecd_fr.training.train import Training
@@ -31,7 +32,7 @@ AUDIT_PACKAGES = ("jinja2",)
     ),
     argument(
         "--privacy",
-        choices=("light", "standard", "strong"),
+        choices=PRIVACIES,
         help="audit only this level (default: all three)",
     ),
     *shared("encoding suppress pack device seed"),

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from aspecd_fr import __version__
 from aspecd_fr.cli.output import FAILED, without_passwords
+from aspecd_fr.names import PRIVACIES
 
 Handler = Callable[[argparse.Namespace], int]
 Argument = tuple[str, dict[str, Any]]
@@ -44,7 +45,7 @@ _SHARED_OPTIONS: dict[str, dict[str, Any]] = {
     "recogniser": {"metavar": "NAME", "help": "names the maker of templates that no pack made"},
     "encoding": {"metavar": "NAME", "help": "of a table that is not UTF-8, such as cp1251"},
     "privacy": {
-        "choices": ("light", "standard", "strong"),
+        "choices": PRIVACIES,
         "help": "a stronger level hides more, and misses more genuine pairs (default: standard)",
     },
     "balance": {

@@ -9,7 +9,6 @@ import numpy as np
 
 from aspecd_fr.templates import Array, Matrix
 
-PRIVACIES = ("light", "standard", "strong")  # from the weakest
 Posteriors = dict[str, Matrix]  # by attribute: how likely each class is, a row a template
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from aspecd_fr.errors import InputError, ModulesError
 from aspecd_fr.files import StrPath, expand_user, home
 from aspecd_fr.methods.registry import DEFAULT_METHOD, find_method
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.packs import Recogniser, pack_name, possible_recognisers
 from aspecd_fr.protection import module_file
 from aspecd_fr.protection.keys import Key, find_key
 from aspecd_fr.protection.module_file import SHIPPED, SUFFIX
-from aspecd_fr.protection.module_set import LEAKS, PRIVACIES, ModuleSet
+from aspecd_fr.protection.module_set import LEAKS, ModuleSet
 from aspecd_fr.protection.training_advice import training_advice
 
 DEFAULT_PRIVACY = "standard"

@@ -15,18 +15,12 @@ import safetensors.numpy
 
 from aspecd_fr.errors import AspecdError, ModulesError
 from aspecd_fr.files import StrPath, private_file
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.numeric.arrays import from_arrays, to_arrays, to_json
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
 from aspecd_fr.protection.module_format_1 import completed
-from aspecd_fr.protection.module_set import (
-    PRIVACIES,
-    FittedProfile,
-    Level,
-    Lock,
-    ModuleSet,
-    content_key,
-)
+from aspecd_fr.protection.module_set import FittedProfile, Level, Lock, ModuleSet, content_key
 from aspecd_fr.templates import Array
 from aspecd_fr.thresholds.rates import Curve, Rates
 

@@ -10,10 +10,9 @@ from typing import cast
 import numpy as np
 
 from aspecd_fr.errors import AspecdError, InputError, ModulesError, SecretKeyError
-from aspecd_fr.methods.contract import PRIVACIES as PRIVACIES
 from aspecd_fr.methods.contract import Method, Module, Nested, Recognising, Upgrading, version_of
 from aspecd_fr.methods.registry import find_method
-from aspecd_fr.names import Profile
+from aspecd_fr.names import PRIVACIES, Profile
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.protection.guards import Guards
 from aspecd_fr.protection.keys import Key

@@ -11,7 +11,6 @@ import numpy as np
 from aspecd_fr.errors import InputError
 from aspecd_fr.methods.aspecd import Aspecd
 from aspecd_fr.methods.contract import (
-    PRIVACIES,
     Extending,
     FitOptions,
     LabelledTemplates,
@@ -22,7 +21,7 @@ from aspecd_fr.methods.contract import (
 )
 from aspecd_fr.methods.registry import DEFAULT_METHOD, find_method
 from aspecd_fr.methods.transport import Transport
-from aspecd_fr.names import DEFAULT_SUPPRESS, Profile
+from aspecd_fr.names import DEFAULT_SUPPRESS, PRIVACIES, Profile
 from aspecd_fr.packs import Recogniser
 from aspecd_fr.progress import say
 from aspecd_fr.protection.module_set import FittedProfile, Level, ModuleSet

@@ -14,7 +14,7 @@ from public_data import TITLES, lfw_misses, load, parser_for, population, print_
 from aspecd_fr import FitOptions
 from aspecd_fr.audit.leakage import unbalanced_leaks
 from aspecd_fr.methods.registry import find_method
-from aspecd_fr.protection.module_set import PRIVACIES
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.templates import unit
 from aspecd_fr.training.sources.embedding import joined
 

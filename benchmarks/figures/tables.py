@@ -21,7 +21,7 @@ from aspecd_fr.audit.enrolling import enrolled
 from aspecd_fr.audit.leakage import Trials, attack_from_within, learnt_attacks, unbalanced_leaks
 from aspecd_fr.audit.population import sample
 from aspecd_fr.audit.recognition import error_rates
-from aspecd_fr.protection.module_set import PRIVACIES
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.protection.reference import FIGURES
 from aspecd_fr.templates import unit
 

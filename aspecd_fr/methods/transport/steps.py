@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aspecd_fr.methods.contract import PRIVACIES
 from aspecd_fr.methods.transport.codes import Code, DamageCode, Erasure
+from aspecd_fr.names import PRIVACIES
 from aspecd_fr.numeric.arrays import HALF
 from aspecd_fr.numeric.rows import per_row, softmax
 from aspecd_fr.templates import Array, Matrix, unit
